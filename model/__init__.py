@@ -1,0 +1,1 @@
+"""The CPDG model: state, training and evaluation. It knows nothing of HTTP, SQL or Redis."""

@@ -1,0 +1,1 @@
+"""The encoder of the paper's section III-B: messages, cells and embeddings."""

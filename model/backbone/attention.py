@@ -1,0 +1,32 @@
+"""Attention over a node's recent events, for TGN's embedding and DyRep's message."""
+
+import torch
+from torch import Tensor, nn
+
+from model.state.sweep import EDGE_INPUTS, PRESENT
+
+
+class NeighbourAttention(nn.Module):
+    """The key projection is folded into the query, and the value projection into the layer that reads the result,
+    so there is no matrix product for each neighbour.
+
+    Shapes: M nodes, K neighbours, H heads, D the width of memory, T = D + EDGE_INPUTS.
+    """
+
+    def __init__(self, inputs: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.token = heads, width + EDGE_INPUTS
+        self.outputs = heads * self.token
+        self.query = nn.Linear(inputs, self.outputs)
+
+    def weights(self, own: Tensor, tokens: Tensor) -> Tensor:
+        """[M, inputs], [M, K, T] -> [M, H, K]."""
+        query = self.query(own).view(-1, self.heads, self.token)
+        absent = (tokens[:, None, :, PRESENT - EDGE_INPUTS] - 1) * 1e4
+        # Softmax runs many times faster along the leading dimension than along a short last one.
+        scores = torch.baddbmm(absent, query, tokens.mT, alpha=self.token**-0.5)
+        return scores.permute(2, 0, 1).softmax(0).permute(1, 2, 0).contiguous()
+
+    def forward(self, own: Tensor, tokens: Tensor) -> Tensor:
+        """-> [M, H * T]. A node with no neighbours gets zeros, as all its tokens are zero."""
+        return torch.bmm(self.weights(own, tokens), tokens).flatten(1)

@@ -1,0 +1,62 @@
+"""Mem of Eq. 4, and Agg of Eq. 3 around it. A state's first `width` numbers are the node's memory."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Cell(nn.Module):
+    size: int
+
+    def forward(self, message: Tensor, state: Tensor, place: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class GruCell(Cell):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.size, self.cell = width, nn.GRUCell(inputs, width)
+
+    def forward(self, message: Tensor, state: Tensor, place: Tensor) -> Tensor:
+        return self.cell.forward(message, state)
+
+
+class RnnCell(Cell):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.size, self.cell = width, nn.RNNCell(inputs, width)
+
+    def forward(self, message: Tensor, state: Tensor, place: Tensor) -> Tensor:
+        return self.cell.forward(message, state)
+
+
+class LstmCell(Cell):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.size, self.cell = 2 * width, nn.LSTMCell(inputs, width)
+
+    def forward(self, message: Tensor, state: Tensor, place: Tensor) -> Tensor:
+        hidden, carried = state.chunk(2, dim=1)
+        return torch.cat(self.cell.forward(message, (hidden, carried)), dim=1)
+
+
+class Aggregated(Cell):
+    """Applies one aggregate of the messages in each fixed interval of time.
+
+    The state keeps the cell's state at the interval's start and the aggregate so far, so the result is right after
+    every event, wherever a request or a window ends.
+    """
+
+    def __init__(self, cell: Cell, inputs: int, *, mean: bool) -> None:
+        super().__init__()
+        self.cell, self.mean = cell, mean
+        self.parts = [cell.size, cell.size, inputs]
+        self.size = sum(self.parts)
+
+    def forward(self, message: Tensor, state: Tensor, place: Tensor) -> Tensor:
+        current, start, aggregate = state.split(self.parts, dim=1)
+        start = torch.where(place == 1, current, start)
+        aggregate = aggregate + (message - aggregate) / place if self.mean else message
+        return torch.cat([self.cell(aggregate, start, place), start, aggregate], dim=1)
+
+
+CELLS: dict[str, type[GruCell | RnnCell | LstmCell]] = {"gru": GruCell, "rnn": RnnCell, "lstm": LstmCell}

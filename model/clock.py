@@ -1,0 +1,57 @@
+"""The time scales of a log, and the encoding of a gap under them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from model.compiled import Struct, kernel
+from model.events import SECOND, Array, Events
+
+SCALES = 6
+GAP_INPUTS = 6
+SAMPLE = 1_000_000
+
+PACKED = np.dtype([("unit", "f8"), ("longest", "f8"), ("top", "f8"), ("interval", "i8"), ("rates", "f8", SCALES)])
+
+
+@dataclass(frozen=True)
+class Clock:
+    """All in microseconds, and all taken from the training events."""
+
+    unit: float  # a short gap between two events of one node
+    span: float  # of the bulk of the events; longer gaps are clamped to it
+    interval: int  # that a message aggregator spans
+
+    @classmethod
+    def fit(cls, events: Events, interval: float = 0) -> Self:
+        recent = events[-SAMPLE:]
+        nodes, times = recent.ends.ravel(), np.repeat(recent.time, 2)
+        order = np.argsort(nodes, kind="stable")
+        gaps = np.diff(times[order])[np.diff(nodes[order]) == 0]
+        gaps = gaps[gaps > 0] if gaps.any() else np.array([SECOND])
+        unit, typical = np.quantile(gaps, [0.1, 0.5])
+        span = max(float(events.time[-1] - events.time[len(events) // 50]), 64 * unit)
+        return cls(float(unit), float(span), max(1, int(interval * SECOND or typical)))
+
+    @cached_property
+    def packed(self) -> Array:
+        rates = 1 / np.geomspace(2 * self.unit, self.span / 2, SCALES)
+        longest = self.span / self.unit
+        return np.array([(self.unit, longest, np.log1p(longest), self.interval, rates)], PACKED)
+
+
+@kernel
+def in_units(clock: Struct, gap: float) -> float:
+    return min(max(gap, 0.0) / clock.unit, clock.longest)
+
+
+@kernel
+def encode_gap(clock: Struct, gap: float, out: Array) -> None:
+    """φ(Δt) of Eq. 2: Chebyshev polynomials of log(1 + Δt / unit), which is first mapped to [-1, 1]."""
+    x = 2 * np.log(np.float32(1 + in_units(clock, gap))) / clock.top - 1
+    before, current = 1.0, x
+    for degree in range(GAP_INPUTS):
+        out[degree] = current
+        before, current = current, 2 * x * current - before

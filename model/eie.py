@@ -1,0 +1,62 @@
+"""Evolution information: fuses a node's memory checkpoints (Eq. 18) and maps them for the task (Eq. 19)."""
+
+import torch
+from torch import Tensor, nn
+
+EIE_WIDTH = 16
+
+
+class MeanFusion(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.outputs = width
+
+    def forward(self, checkpoints: Tensor, usable: Tensor) -> Tensor:
+        return (checkpoints * usable[..., None]).sum(0) / usable.sum(0).clamp(min=1)[:, None]
+
+
+class AttentionFusion(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.outputs = width
+        self.score = nn.Sequential(nn.Linear(width, EIE_WIDTH), nn.Tanh(), nn.Linear(EIE_WIDTH, 1))
+
+    def forward(self, checkpoints: Tensor, usable: Tensor) -> Tensor:
+        weights = self.score(checkpoints).masked_fill(~usable[..., None], -1e4).softmax(0)
+        return (weights * checkpoints).sum(0)  # type: ignore[no-any-return]
+
+
+class GruFusion(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.outputs = EIE_WIDTH
+        self.gru = nn.GRU(width, EIE_WIDTH)
+
+    def forward(self, checkpoints: Tensor, usable: Tensor) -> Tensor:
+        states, _ = self.gru(checkpoints)
+        newest = (usable.sum(0) - 1).clamp(min=0)
+        return states.gather(0, newest[None, :, None].expand(1, -1, EIE_WIDTH))[0]  # type: ignore[no-any-return]
+
+
+FUSIONS: dict[str, type[MeanFusion | AttentionFusion | GruFusion]] = {
+    "mean": MeanFusion,
+    "attn": AttentionFusion,
+    "gru": GruFusion,
+}
+
+
+class Evolution(nn.Module):
+    """MLP(EI). Shapes: L checkpoints, M nodes, D the width of memory."""
+
+    def __init__(self, kind: str, width: int) -> None:
+        super().__init__()
+        self.fusion = FUSIONS[kind](width)
+        self.mlp = nn.Sequential(nn.Linear(self.fusion.outputs, EIE_WIDTH), nn.ReLU(), nn.Linear(EIE_WIDTH, EIE_WIDTH))
+        self.default = nn.Parameter(torch.zeros(EIE_WIDTH))
+
+    def forward(self, checkpoints: Tensor, taken: Tensor) -> Tensor:
+        """[L, M, D] -> [M, EIE_WIDTH], from the first taken[m] checkpoints: a later one would hold the future."""
+        usable = torch.arange(len(checkpoints), device=taken.device)[:, None] < taken
+        nodes = torch.arange(len(taken), device=taken.device)
+        seen = (taken > 0) & checkpoints[taken - 1, nodes].any(dim=1)
+        return torch.where(seen[:, None], self.mlp(self.fusion(checkpoints, usable)), self.default)

@@ -1,0 +1,18 @@
+"""The errors that a user can cause and mend."""
+
+
+class CpdgError(Exception):
+    """The message is for the user: it names the cause and, where there is one, the remedy."""
+
+
+class TrainingError(CpdgError):
+    """These events and settings cannot give a model."""
+
+
+class FormatError(CpdgError):
+    """Stored data was written by a newer release."""
+
+
+def check_format(what: str, found: int, supported: int) -> None:
+    if found > supported:
+        raise FormatError(f"{what} has format {found}, but this release reads up to {supported}: upgrade cpdg")

@@ -1,0 +1,1 @@
+"""Splits, negatives, metrics and the training-free rules."""

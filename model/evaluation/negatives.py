@@ -1,0 +1,58 @@
+"""The ways of drawing false links. Nodes are given and returned as any integers that name them."""
+
+import numpy as np
+
+from model.events import Array
+
+DYGLIB_BATCH = 200
+
+
+def other_destinations(pool: Array, true: Array, count: int, random: np.random.Generator) -> Array:
+    """[len(true), count], uniform over the sorted `pool` without each row's true destination."""
+    drawn = random.integers(len(pool) - 1, size=(len(true), count))
+    return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]  # type: ignore[no-any-return]
+
+
+def distinct_others(pool: Array, true: Array, count: int, random: np.random.Generator) -> Array:
+    """The same without replacement, so that a large count gives every other destination once."""
+    count = min(count, len(pool) - 1)
+    drawn = np.stack([random.choice(len(pool) - 1, count, replace=False, shuffle=False) for _ in true])
+    return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]  # type: ignore[no-any-return]
+
+
+def first_meetings(ends: Array) -> Array:
+    """The position of each distinct pair's first event, in order."""
+    return np.sort(np.unique(pair_codes(ends), return_index=True)[1])
+
+
+def pair_codes(ends: Array) -> Array:
+    return ends[:, 0] << 32 | ends[:, 1]  # type: ignore[no-any-return]
+
+
+def own_past_partners(ends: Array, times: Array, targets: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    """For each target, another destination that its source met earlier; and which targets have one."""
+    first = first_meetings(ends)
+    first = first[np.argsort(ends[first, 0], kind="stable")]
+    order = ends[first, 0] << 32 | first
+    sources = ends[targets, 0] << 32
+    start = np.searchsorted(order, sources)
+    count = np.searchsorted(order, sources | np.searchsorted(times, times[targets])) - start
+    drawn = random.integers(count.clip(1))
+    drawn += (ends[first[(start + drawn).clip(max=len(first) - 1)], 1] == ends[targets, 1]) * random.integers(
+        1, count.clip(2)
+    )
+    partners = ends[first[(start + drawn % count.clip(1)).clip(max=len(first) - 1)], 1]
+    return partners, (count > 0) & (partners != ends[targets, 1])
+
+
+def past_pairs(ends: Array, times: Array, targets: Array, random: np.random.Generator) -> Array:
+    """DyGLib's historical negatives, [targets, 2]: for each batch, pairs that met before it but not during it."""
+    first, codes, drawn = first_meetings(ends), pair_codes(ends), []
+    for start in range(0, len(targets), DYGLIB_BATCH):
+        batch = targets[start : start + DYGLIB_BATCH]
+        during = slice(np.searchsorted(times, times[batch[0]]), np.searchsorted(times, times[batch[-1]], "right"))
+        earlier = first[: np.searchsorted(first, during.start)]
+        earlier = earlier[~np.isin(codes[earlier], codes[during])]
+        earlier = earlier if len(earlier) else first
+        drawn.append(ends[random.choice(earlier, len(batch), replace=len(earlier) < len(batch))])
+    return np.concatenate(drawn)

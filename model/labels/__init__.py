@@ -1,0 +1,1 @@
+"""From labels as users have them to the examples that a classifier learns from."""

@@ -1,0 +1,85 @@
+"""A whole model: its weights, and what it learned of its log. Losses, the evaluator and the routes all call it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from model.backbone.memory import Memory
+from model.clock import Clock
+from model.config import MAX_WINDOW, Config
+from model.eie import EIE_WIDTH, Evolution
+from model.events import Array, Events
+from model.features import FeatureEncoder
+from model.heads import ClassHead, Encoder, LinkHead
+from model.state.index import KeyIndex
+from model.state.stream import Stream
+from model.state.table import Table
+from model.state.view import View
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a classifier's probabilities answer."""
+
+    text: str
+    classes: list[str]
+    reported: list[str]  # the classes whose known labels are inputs
+    at_event: bool  # it learned from nodes just after their events, so it must not be shown the silence since
+
+
+class Task(nn.Module):
+    """A task's own embedding and EIE layers over the shared memory."""
+
+    evolved: Tensor  # MLP(EI) of each known node, which is constant once training is over
+
+    def __init__(self, config: Config, features: int, known: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(config, features)
+        self.evolution = None if config.eie == "none" else Evolution(config.eie, config.width)
+        self.register_buffer("evolved", torch.zeros(1 + known, EIE_WIDTH))
+
+    def forward(self, view: View, evolved: Tensor | None) -> list[Tensor]:
+        """The two halves of Eq. 19. Training passes in the second, with its gradients."""
+        return [self.encoder(view), torch.embedding(self.evolved, view.known.flatten()) if evolved is None else evolved]
+
+
+class Predictor(nn.Module):
+    nodes: Tensor  # keys of the known nodes, most frequent first
+
+    def __init__(self, config: Config, clock: Clock, features: FeatureEncoder, nodes: Array, vectors: int) -> None:
+        super().__init__()
+        self.config, self.clock, self.features, self.known = config, clock, features, KeyIndex(nodes)
+        self.register_buffer("nodes", torch.from_numpy(nodes))
+        self.columns = len(features.columns)
+        self.memory = Memory(config, self.columns, vectors)
+        self.links = Task(config, self.columns, len(nodes))
+        self.link_head = LinkHead(config)
+        self.question: Question | None = None
+
+    def add_classifier(self, question: Question) -> None:
+        self.question = question
+        self.classes = Task(self.config, self.columns, len(self.nodes)).to(self.nodes.device)
+        self.class_head = ClassHead(self.config, self.columns, len(question.classes)).to(self.nodes.device)
+
+    def table(self, window: int = MAX_WINDOW) -> Table:
+        return Table(self.known, self.memory.size, self.nodes.device, window)
+
+    def stream(self, table: Table, events: Events) -> Stream:
+        return Stream(table.admit(events.ends), np.ascontiguousarray(events.time), self.features.encode(events))
+
+    def embed(self, view: View) -> Tensor:
+        """Eq. 19, for the link task: [Q * N, width + EIE_WIDTH]."""
+        return torch.cat(self.links(view, None), dim=1)
+
+    def link(self, view: View, enhanced: list[Tensor] | None = None) -> Tensor:
+        """Logits of each query's source meeting each of its candidates: [Q, N - 1]."""
+        parts = enhanced or self.links(view, None)
+        if self.config.vectors:
+            parts = [*parts, self.memory.vector(view.vectors[:, :, 0].flatten())]
+        return self.link_head(parts, view.pair_inputs)  # type: ignore[no-any-return]
+
+    def classify(self, view: View, evolved: Tensor | None = None) -> Tensor:
+        """Logits of each query's one node: [Q, classes]."""
+        return self.class_head(torch.cat(self.classes(view, evolved), dim=1), view)  # type: ignore[no-any-return]

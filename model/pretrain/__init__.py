@@ -1,0 +1,1 @@
+"""The samplers and contrasts of the paper's sections IV-A and IV-B."""

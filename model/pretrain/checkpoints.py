@@ -1,0 +1,57 @@
+"""The L memory checkpoints that EIE reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.events import Array, Events
+from model.predictor import Predictor, Task
+from model.state.replay import apply
+from model.state.table import Table
+
+CHUNK = 16384
+
+
+class Checkpoints(NamedTuple):
+    memory: Tensor  # [L, 1 + known nodes, width], zero for a node not yet seen
+    time: Array  # of the newest event behind each
+
+    def evolved(self, task: Task, known: Tensor, taken: Tensor | None = None) -> Tensor | None:
+        """MLP(EI) for these rows of the per-node tables, from the first `taken` checkpoints or from all."""
+        if task.evolution is None or not len(self.time):
+            return None
+        taken = torch.full_like(known, len(self.time)) if taken is None else taken
+        return task.evolution(self.memory.index_select(1, known).float(), taken)  # type: ignore[no-any-return]
+
+    @torch.no_grad()
+    def freeze(self, task: Task) -> None:
+        for known in torch.arange(len(task.evolved), device=task.evolved.device).split(CHUNK):
+            if (evolved := self.evolved(task, known)) is not None:
+                task.evolved[known] = evolved
+
+    def under(self, source: Predictor, target: Predictor) -> "Checkpoints":
+        """The same checkpoints, by the rows of another model's known nodes."""
+        rows = np.append(0, source.known.find(target.nodes.cpu().numpy()))
+        return Checkpoints(self.memory[:, torch.from_numpy(rows).to(self.memory.device)], self.time)
+
+
+NO_CHECKPOINTS = Checkpoints(torch.zeros(0, 0, 0), np.zeros(0, np.int64))
+
+
+def checkpoint(predictor: Predictor, table: Table) -> Tensor:
+    rows = np.append(0, table.index.find(predictor.nodes.cpu().numpy()))
+    slots = torch.from_numpy(rows + table.scratch).to(table.states.device)
+    return table.states.index_select(0, slots)[:, : predictor.config.width].half()
+
+
+def along_stream(predictor: Predictor, events: Events) -> Checkpoints:
+    """Evenly spaced along these events, under the model's present weights."""
+    table, memory = predictor.table(), []
+    stream = predictor.stream(table, events)
+    ends = np.ceil(np.linspace(0, len(events), predictor.config.checkpoints + 1)).astype(int)
+    for start, end in zip(ends, ends[1:], strict=False):
+        apply(predictor, table, stream.cut(slice(start, end)))
+        memory.append(checkpoint(predictor, table))
+    return Checkpoints(torch.stack(memory), events.time[ends[1:] - 1])

@@ -1,0 +1,1 @@
+"""Node records, and the one function that moves them forward."""

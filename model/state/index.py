@@ -1,0 +1,64 @@
+"""A hash table from node keys to row numbers, which compiled code can read."""
+
+import numpy as np
+
+from model.compiled import kernel
+from model.events import Array
+
+ABSENT = 0
+
+
+@kernel
+def _place(cells: Array, key: int) -> int:
+    at = (key * 0x2545F4914F6CDD1D >> 24) & (len(cells) - 1)
+    while cells[at, 1] != ABSENT and cells[at, 0] != key:
+        at = (at + 1) & (len(cells) - 1)
+    return at
+
+
+@kernel
+def row_of(cells: Array, key: int) -> int:
+    return cells[_place(cells, key), 1]  # type: ignore[no-any-return]
+
+
+@kernel
+def _find(cells: Array, keys: Array) -> Array:
+    rows = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        rows[i] = row_of(cells, keys[i])
+    return rows
+
+
+@kernel
+def _add(cells: Array, keys: Array, size: int) -> tuple[Array, Array, int]:
+    rows = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        if 2 * size >= len(cells):
+            old, cells = cells, np.zeros((2 * len(cells), 2), np.int64)
+            for j in range(len(old)):
+                if old[j, 1] != ABSENT:
+                    at = _place(cells, old[j, 0])
+                    cells[at, 0], cells[at, 1] = old[j, 0], old[j, 1]
+        at = _place(cells, keys[i])
+        if cells[at, 1] == ABSENT:
+            cells[at, 0], cells[at, 1] = keys[i], size
+            size += 1
+        rows[i] = cells[at, 1]
+    return cells, rows, size
+
+
+class KeyIndex:
+    """Numbers keys from 1 in the order in which they first come. Row 0 stands for every other key."""
+
+    def __init__(self, keys: Array | None = None) -> None:
+        self.cells = np.zeros((16, 2), np.int64)
+        self.size = 1
+        if keys is not None:
+            self.add(keys)
+
+    def find(self, keys: Array) -> Array:
+        return _find(self.cells, keys.ravel()).reshape(keys.shape)
+
+    def add(self, keys: Array) -> Array:
+        self.cells, rows, self.size = _add(self.cells, keys.ravel(), self.size)
+        return rows.reshape(keys.shape)

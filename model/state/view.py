@@ -1,0 +1,30 @@
+"""All that the model is shown about some queries."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class View(NamedTuple):
+    """Records as of each query's time. Training windows and live queries both give one.
+
+    Shapes: Q queries, N nodes a query (a source, then its candidates), K neighbours.
+    """
+
+    states: Tensor  # [Q, N, Memory.size]
+    edges: Tensor  # [Q, N, K, EDGE_INPUTS] of the node's newest events
+    tokens: Tensor  # [Q, N, K, width + EDGE_INPUTS] the same, after the memory of those events' partners
+    known: Tensor  # [Q, N] rows of the per-node tables
+    vectors: Tensor  # [Q, N, 1 + K] the same, for the learned vectors of the node and of those partners
+    node_inputs: Tensor  # [Q, N, NODE_INPUTS]
+    pair_inputs: Tensor  # [Q, N - 1, PAIR_INPUTS]
+    class_inputs: Tensor  # [Q, CLASS_INPUTS] when N is 1
+
+    def select(self, queries: Tensor | slice) -> "View":
+        return View(*(part[queries] for part in self))
+
+    @staticmethod
+    def join(views: Sequence["View"]) -> "View":
+        return View(*(torch.cat(parts) for parts in zip(*views, strict=True)))

@@ -1,0 +1,94 @@
+"""The objectives that learn from links: pre-training (Eq. 17) and fine-tuning (Algorithm 2)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from model.errors import TrainingError
+from model.evaluation.links import LinkExam
+from model.evaluation.negatives import other_destinations
+from model.events import Array, Events
+from model.predictor import Predictor
+from model.pretrain.checkpoints import Checkpoints, checkpoint
+from model.pretrain.contrasts import Contrasts
+from model.state.advance import Plan
+from model.state.stream import Queries
+from model.state.view import View
+from model.training.streaming import StreamObjective
+
+
+def link_loss(logits: Tensor) -> Tensor:
+    """Eq. 16. Column 0 is the true destination; the negatives together weigh as much as it does."""
+    logits = logits.float()
+    return F.softplus(-logits[:, 0]).mean() + F.softplus(logits[:, 1:]).mean()
+
+
+class LinkObjective(StreamObjective):
+    """Predicts the `targets` among `events`."""
+
+    def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
+        start = int(np.searchsorted(events.time, events.time[targets[0]]))
+        super().__init__(predictor, events[: targets[-1] + 1], start, len(targets))
+        self.targets, self.destinations = targets, np.unique(self.stream.ends[:, 1])
+        if len(self.destinations) < 2:
+            raise TrainingError(f"every event in {self.stage} has the same destination, so there is nothing to tell apart")
+
+    def queries(self, random: np.random.Generator) -> Queries:
+        ends = self.stream.ends[self.targets]
+        negatives = other_destinations(self.destinations, ends[:, 1], self.predictor.config.negatives, random)
+        return self.stream.before(np.hstack([ends, negatives]), self.stream.time[self.targets])
+
+
+class Pretraining(LinkObjective):
+    stage = "pre-training"
+
+    def __init__(self, predictor: Predictor, events: Events) -> None:
+        super().__init__(predictor, events, np.arange(len(events)))
+        self.contrasts = Contrasts(predictor.config, self.stream, len(self.table.traces))
+        self.epoch_ends: list[Tensor] = []
+
+    def prepare(self, window: Plan, asked: slice, random: np.random.Generator) -> Any:
+        return self.contrasts.sample(self.targets[asked], random)
+
+    def before_window(self, prepared: Any) -> Any:
+        return self.contrasts.pool(self.table.states[self.table.scratch :], prepared)
+
+    def loss(self, view: View, prepared: Any) -> Tensor:
+        enhanced = self.predictor.links(view, None)
+        sources = enhanced[0][:: view.states.shape[1]]
+        return link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, prepared)
+
+    def validate(self) -> None:
+        config = self.predictor.config
+        if config.checkpoint_schedule == "epoch":
+            self.epoch_ends = [*self.epoch_ends, checkpoint(self.predictor, self.table)][-config.checkpoints :]
+
+    def checkpoints(self) -> Checkpoints:
+        """Algorithm 1's: the memory at the end of each of the last L epochs."""
+        return Checkpoints(torch.stack(self.epoch_ends), np.full(len(self.epoch_ends), self.stream.time[-1]))
+
+
+class FineTuning(LinkObjective):
+    stage = "fine-tuning"
+
+    def __init__(
+        self, predictor: Predictor, events: Events, targets: Array, checkpoints: Checkpoints, validation: LinkExam
+    ) -> None:
+        super().__init__(predictor, events, targets)
+        self.checkpoints, self.validation = checkpoints, validation
+
+    def prepare(self, window: Plan, asked: slice, random: np.random.Generator) -> Any:
+        return np.unique(window.reading.known.ravel(), return_inverse=True)
+
+    def loss(self, view: View, prepared: Any) -> Tensor:
+        known, inverse = (torch.from_numpy(part).to(view.known.device) for part in prepared)
+        evolved = self.checkpoints.evolved(self.predictor.links, known)
+        enhanced = self.predictor.links(view, None if evolved is None else evolved.index_select(0, inverse))
+        return link_loss(self.predictor.link(view, enhanced))
+
+    def validate(self) -> float:
+        self.checkpoints.freeze(self.predictor.links)
+        return self.validation.average_precision(self.predictor)
