@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from model.precision import full_precision
+
 EIE_WIDTH = 16
 
 
@@ -54,9 +56,15 @@ class Evolution(nn.Module):
         self.mlp = nn.Sequential(nn.Linear(self.fusion.outputs, EIE_WIDTH), nn.ReLU(), nn.Linear(EIE_WIDTH, EIE_WIDTH))
         self.default = nn.Parameter(torch.zeros(EIE_WIDTH))
 
-    def forward(self, checkpoints: Tensor, taken: Tensor) -> Tensor:
-        """[L, M, D] -> [M, EIE_WIDTH], from the first taken[m] checkpoints: a later one would hold the future."""
+    def fuse(self, checkpoints: Tensor, taken: Tensor) -> Tensor:
+        """EI, from the first taken[m] checkpoints, as a later one would hold the future: [L, M, D] -> [M, *].
+
+        It is all zeros for a node that they do not know.
+        """
         usable = torch.arange(len(checkpoints), device=taken.device)[:, None] < taken
-        nodes = torch.arange(len(taken), device=taken.device)
-        seen = (taken > 0) & checkpoints[taken - 1, nodes].any(dim=1)
-        return torch.where(seen[:, None], self.mlp(self.fusion(checkpoints, usable)), self.default)
+        seen = (taken > 0) & checkpoints[taken - 1, torch.arange(len(taken), device=taken.device)].any(dim=1)
+        with full_precision(taken.device):  # M differs from step to step, and bfloat16 compiles code for each shape
+            return self.fusion(checkpoints.float(), usable) * seen[:, None]  # type: ignore[no-any-return]
+
+    def forward(self, fused: Tensor) -> Tensor:
+        return torch.where(fused.any(dim=1, keepdim=True), self.mlp(fused), self.default)

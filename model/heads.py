@@ -7,6 +7,7 @@ from model.backbone.embeddings import EMBEDDINGS
 from model.backbone.messages import CONTEXT
 from model.config import Config
 from model.eie import EIE_WIDTH
+from model.precision import join
 from model.state.view import View
 from model.traces.inputs import CLASS_INPUTS, NODE_INPUTS, PAIR_INPUTS
 
@@ -77,12 +78,12 @@ class LinkHead(nn.Module):
     def forward(self, nodes: list[Tensor], pair_inputs: Tensor) -> Tensor:
         """`nodes` are the parts of each node's embedding, each [Q * N, *]. Returns logits: [Q, N - 1]."""
         queries, candidates, _ = pair_inputs.shape
-        hidden = self.node(torch.cat(nodes, dim=1)).view(queries, candidates + 1, -1)
+        hidden = self.node(join(nodes)).view(queries, candidates + 1, -1)
         src, dst = hidden.split([1, candidates], dim=1)
         parts = [src.relu().expand_as(dst), dst.relu(), self.source(src) * dst]
         if self.traces:
-            parts.append(self.standardise(pair_inputs).to(dst.dtype))
-        return self.mlp(torch.cat(parts, dim=2)).squeeze(2)  # type: ignore[no-any-return]
+            parts.append(self.standardise(pair_inputs))
+        return self.mlp(join(parts)).squeeze(2)  # type: ignore[no-any-return]
 
 
 class ClassHead(nn.Module):

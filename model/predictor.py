@@ -13,6 +13,7 @@ from model.eie import EIE_WIDTH, Evolution
 from model.events import Array, Events
 from model.features import FeatureEncoder
 from model.heads import ClassHead, Encoder, LinkHead
+from model.precision import join
 from model.state.index import KeyIndex
 from model.state.stream import Stream
 from model.state.table import Table
@@ -40,9 +41,11 @@ class Task(nn.Module):
         self.evolution = None if config.eie == "none" else Evolution(config.eie, config.width)
         self.register_buffer("evolved", torch.zeros(1 + known, EIE_WIDTH))
 
-    def forward(self, view: View, evolved: Tensor | None) -> list[Tensor]:
-        """The two halves of Eq. 19. Training passes in the second, with its gradients."""
-        return [self.encoder(view), torch.embedding(self.evolved, view.known.flatten()) if evolved is None else evolved]
+    def forward(self, view: View, fused: Tensor | None) -> list[Tensor]:
+        """The two halves of Eq. 19. Training passes in each node's EI, to get gradients."""
+        if fused is None or self.evolution is None:
+            return [self.encoder(view), torch.embedding(self.evolved, view.known.flatten())]
+        return [self.encoder(view), self.evolution(fused)]
 
 
 class Predictor(nn.Module):
@@ -80,6 +83,6 @@ class Predictor(nn.Module):
             parts = [*parts, self.memory.vector(view.vectors[:, :, 0].flatten())]
         return self.link_head(parts, view.pair_inputs)  # type: ignore[no-any-return]
 
-    def classify(self, view: View, evolved: Tensor | None = None) -> Tensor:
+    def classify(self, view: View, fused: Tensor | None = None) -> Tensor:
         """Logits of each query's one node: [Q, classes]."""
-        return self.class_head(torch.cat(self.classes(view, evolved), dim=1), view)  # type: ignore[no-any-return]
+        return self.class_head(join(self.classes(view, fused)), view)  # type: ignore[no-any-return]

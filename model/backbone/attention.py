@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from model.precision import full_precision
 from model.state.sweep import EDGE_INPUTS, PRESENT
 
 
@@ -19,14 +20,15 @@ class NeighbourAttention(nn.Module):
         self.outputs = heads * self.token
         self.query = nn.Linear(inputs, self.outputs)
 
-    def weights(self, own: Tensor, tokens: Tensor) -> Tensor:
-        """[M, inputs], [M, K, T] -> [M, H, K]."""
-        query = self.query(own).view(-1, self.heads, self.token)
-        absent = (tokens[:, None, :, PRESENT - EDGE_INPUTS] - 1) * 1e4
-        # Softmax runs many times faster along the leading dimension than along a short last one.
-        scores = torch.baddbmm(absent, query, tokens.mT, alpha=self.token**-0.5)
-        return scores.permute(2, 0, 1).softmax(0).permute(1, 2, 0).contiguous()
-
     def forward(self, own: Tensor, tokens: Tensor) -> Tensor:
-        """-> [M, H * T]. A node with no neighbours gets zeros, as all its tokens are zero."""
-        return torch.bmm(self.weights(own, tokens), tokens).flatten(1)
+        """[M, inputs], [M, K, T] -> [M, H * T]. A node with no neighbours gets zeros, as all its tokens are zero."""
+        query = self.query(own).view(-1, self.heads, self.token).float()
+        with full_precision(tokens.device):  # these small products are slower in bfloat16
+            return torch.bmm(self.weights(query, tokens), tokens).flatten(1)
+
+    def weights(self, query: Tensor, tokens: Tensor) -> Tensor:
+        """[M, H, K]."""
+        absent = (tokens[:, None, :, PRESENT - EDGE_INPUTS] - 1) * 1e4
+        scores = torch.add(absent, torch.bmm(query, tokens.mT), alpha=self.token**-0.5)
+        # Softmax runs many times faster along the leading dimension than along a short last one.
+        return scores.permute(2, 0, 1).softmax(0).permute(1, 2, 0).contiguous()

@@ -1,11 +1,11 @@
 """f of Eq. 1: how each backbone reads a node's memory at a query's time."""
 
-import torch
 from torch import Tensor, nn
 
 from model.backbone.attention import NeighbourAttention
 from model.clock import GAP_INPUTS
 from model.config import Config
+from model.precision import join
 
 
 class IdentityEmbedding(nn.Module):
@@ -38,7 +38,7 @@ class AttentionEmbedding(nn.Module):
         self.merge = nn.Linear(config.width + self.attention.outputs, config.width)
 
     def forward(self, memory: Tensor, edges: Tensor, tokens: Tensor) -> Tensor:
-        return self.merge(torch.cat([memory, self.attention(memory, tokens)], dim=1))  # type: ignore[no-any-return]
+        return self.merge(join([memory, self.attention(memory, tokens)]))  # type: ignore[no-any-return]
 
 
 Embedding = IdentityEmbedding | TimeEmbedding | AttentionEmbedding

@@ -1,12 +1,26 @@
 """One memory step: a message, then a cell. Holds weights only; the states live in `model.state`."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.backbone.cells import CELLS, Aggregated, Cell
-from model.backbone.messages import CONTEXT, MESSAGES
+from model.backbone.cells import CELLS, Aggregated, Cell, GruCell
+from model.backbone.gru_chain import gru_chain
+from model.backbone.messages import CONTEXT, MESSAGES, IdentityMessage
 from model.config import Config
+from model.events import Array
 from model.state.sweep import EDGE_INPUTS
+
+
+class StepInputs(NamedTuple):
+    """What memory steps take besides states. `model.state.sweep.Steps` describes them."""
+
+    edges: Tensor
+    place: Tensor
+    vector: Tensor
+    features: Tensor
 
 
 class Memory(nn.Module):
@@ -20,6 +34,7 @@ class Memory(nn.Module):
         _, message, cell = config.parts
         self.width, self.neighbours = config.width, config.neighbours
         self.message = MESSAGES[message](config)
+        self.reach = self.message.reach
         self.cell: Cell = CELLS[cell](self.message.outputs, config.width)
         if config.aggregator != "none":
             self.cell = Aggregated(self.cell, self.message.outputs, mean=config.aggregator == "mean")
@@ -36,13 +51,27 @@ class Memory(nn.Module):
             shown &= torch.rand(known.shape, device=known.device) >= self.vector_dropout
         return self.vectors.index_select(0, (known * shown).flatten()).view(*known.shape, CONTEXT)
 
-    def context(self, edges: Tensor, features: Tensor, partner: Tensor) -> Tensor:
+    def context(self, steps: StepInputs) -> Tensor:
         """The part of each message that does not depend on memory: [S, CONTEXT]."""
-        return torch.addmm(self.timing(edges[:, 0]) + self.vector(partner), features, self.features)
+        context = self.timing(steps.edges[:, 0]) + self.vector(steps.vector)
+        return context + steps.features @ self.features if len(self.features) else context  # type: ignore[no-any-return]
 
-    def forward(self, states: Tensor, context: Tensor, edges: Tensor, place: Tensor) -> Tensor:
+    def forward(self, read: Tensor, context: Tensor, edges: Tensor, place: Tensor) -> Tensor:
         """[S, R, size] -> the new cell states, [S, cell.size]."""
         width = self.width
-        tokens = torch.cat([states[:, 2:, :width], edges[:, 1:]], dim=2) if self.message.reach else None
-        message = self.message.forward(states[:, 0, :width], states[:, 1, :width], context, tokens)
-        return self.cell.forward(message, states[:, 0, : self.cell.size], place)
+        tokens = torch.cat([read[:, 2:, :width], edges[:, 1:]], dim=2) if self.reach else None
+        message = self.message.forward(read[:, 0, :width], read[:, 1, :width], context, tokens)
+        return self.cell.forward(message, read[:, 0, : self.cell.size], place)
+
+    def fill(self, states: Tensor, reads: Tensor, levels: Array, steps: StepInputs) -> None:
+        """Write step s into states[s]. The steps of one level do not read each other, so they go as one batch."""
+        context = self.context(steps)
+        states[: len(reads), self.cell.size :] = steps.features
+        if states.is_cpu and isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
+            gru = self.cell.cell
+            arrays = (states, reads, context, gru.weight_ih.T, gru.bias_ih, gru.weight_hh.T, gru.bias_hh)
+            return gru_chain(*(array.detach().contiguous().numpy() for array in arrays))
+        sizes = np.diff(levels, prepend=0).tolist()
+        parts = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])
+        for slots, *rest, made in zip(*(part.split(sizes) for part in parts), strict=True):
+            made.copy_(self.forward(torch.embedding(states, slots), *rest))

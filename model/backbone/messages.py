@@ -1,21 +1,23 @@
 """Msg of Eq. 2. Each takes the node's and its partner's memory, the event's context, and the partner's neighbours."""
 
-import torch
 from torch import Tensor, nn
 
 from model.backbone.attention import NeighbourAttention
 from model.config import Config
+from model.precision import join
 
 CONTEXT = 32
 
 
 class IdentityMessage(nn.Module):
+    """Leaves the node's own memory out, since the cell reads it anyway."""
+
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.outputs, self.reach = 2 * config.width + CONTEXT, 0
+        self.outputs, self.reach = config.width + CONTEXT, 0
 
     def forward(self, own: Tensor, other: Tensor, context: Tensor, tokens: Tensor | None) -> Tensor:
-        return torch.cat([own, other, context], dim=1)
+        return join([other, context])
 
 
 class MlpMessage(nn.Module):
@@ -27,7 +29,7 @@ class MlpMessage(nn.Module):
         )
 
     def forward(self, own: Tensor, other: Tensor, context: Tensor, tokens: Tensor | None) -> Tensor:
-        return self.mlp(torch.cat([own, other, context], dim=1))  # type: ignore[no-any-return]
+        return self.mlp(join([own, other, context]))  # type: ignore[no-any-return]
 
 
 class AttentionMessage(nn.Module):
@@ -36,10 +38,10 @@ class AttentionMessage(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.attention = NeighbourAttention(config.width, config.width, config.heads)
-        self.outputs, self.reach = 2 * config.width + CONTEXT + self.attention.outputs, config.neighbours
+        self.outputs, self.reach = config.width + CONTEXT + self.attention.outputs, config.neighbours
 
     def forward(self, own: Tensor, other: Tensor, context: Tensor, tokens: Tensor | None) -> Tensor:
-        return torch.cat([own, other, context, self.attention(other, tokens)], dim=1)
+        return join([other, context, self.attention(own, tokens)])
 
 
 Message = IdentityMessage | MlpMessage | AttentionMessage

@@ -11,25 +11,30 @@ from model.predictor import Predictor, Task
 from model.state.replay import apply
 from model.state.table import Table
 
-CHUNK = 16384
+CHUNK = 1024
 
 
 class Checkpoints(NamedTuple):
     memory: Tensor  # [L, 1 + known nodes, width], zero for a node not yet seen
     time: Array  # of the newest event behind each
 
-    def evolved(self, task: Task, known: Tensor, taken: Tensor | None = None) -> Tensor | None:
-        """MLP(EI) for these rows of the per-node tables, from the first `taken` checkpoints or from all."""
+    def fused(self, task: Task, known: Tensor, taken: Tensor | None = None) -> Tensor | None:
+        """EI for these rows of the per-node tables, from the first `taken` checkpoints or from all."""
         if task.evolution is None or not len(self.time):
             return None
         taken = torch.full_like(known, len(self.time)) if taken is None else taken
-        return task.evolution(self.memory.index_select(1, known).float(), taken)  # type: ignore[no-any-return]
+        return task.evolution.fuse(self.memory.index_select(1, known), taken)
+
+    @torch.no_grad()
+    def all_fused(self, task: Task) -> Tensor | None:
+        rows = torch.arange(len(task.evolved), device=task.evolved.device).split(CHUNK)
+        parts = [part for known in rows if (part := self.fused(task, known)) is not None]
+        return torch.cat(parts) if parts else None
 
     @torch.no_grad()
     def freeze(self, task: Task) -> None:
-        for known in torch.arange(len(task.evolved), device=task.evolved.device).split(CHUNK):
-            if (evolved := self.evolved(task, known)) is not None:
-                task.evolved[known] = evolved
+        if task.evolution is not None and (fused := self.all_fused(task)) is not None:
+            task.evolved.copy_(task.evolution(fused))
 
     def under(self, source: Predictor, target: Predictor) -> "Checkpoints":
         """The same checkpoints, by the rows of another model's known nodes."""

@@ -1,38 +1,45 @@
 """Runs a long stream through `advance`, a window at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import torch
+
 from model.predictor import Predictor
-from model.state.advance import carry_out, plan
+from model.state.advance import advance
 from model.state.stream import NO_QUERIES, Queries, Stream, windows
 from model.state.table import Table
 from model.state.view import View
 
 T = TypeVar("T")
 
-NODES_AT_ONCE = 4096
+NODES_AT_ONCE = 3072
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
-    """Make each item on another thread while the caller works on the one before."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
+def ahead(items: Iterator[T], between: Callable[[], object] = lambda: None) -> Iterator[T]:
+    """Make each item on a core of its own while the caller works on the one before.
+
+    `between` runs while neither is at work, which keeps the outcome free of races.
+    """
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(max(1, threads // 4),)) as helper:
+            coming = helper.submit(next, items, None)
+            torch.set_num_threads(max(1, threads - max(1, threads // 4)))
+            while (item := coming.result()) is not None:
+                between()
+                coming = helper.submit(next, items, None)
+                yield item
+    finally:
+        torch.set_num_threads(threads)
 
 
 def replay(predictor: Predictor, table: Table, events: Stream, queries: Queries) -> Iterator[View]:
     """Apply all the events to the table, and yield the views of the queries among them."""
     parts = windows(events, queries, table.window, max(1, NODES_AT_ONCE // queries.nodes.shape[1]))
-    plans = (plan(table, predictor.memory, predictor.clock, part.events, part.queries) for part in parts)
-    small = len(events.time) <= table.window and queries.nodes.size <= NODES_AT_ONCE
-    for window in plans if small else ahead(plans):
-        view = carry_out(table, predictor.memory, window)
-        if len(view.states):
-            yield view
+    views = (advance(table, predictor.memory, predictor.clock, part.events, part.queries) for part in parts)
+    return (view for view in (ahead(views) if queries.nodes.size > NODES_AT_ONCE else views) if len(view.states))
 
 
 def apply(predictor: Predictor, table: Table, events: Stream) -> None:

@@ -159,6 +159,9 @@ def sweep(
     for report in range(told, len(reports)):
         note_report(traces, reports[report])
 
+    for inputs in (reading.node_inputs.reshape(-1), reading.pair_inputs.reshape(-1), reading.class_inputs.reshape(-1)):
+        for i in range(len(inputs)):
+            inputs[i] += 1  # for the caller's logarithm, which NumPy vectorises
     order, position, levels = _sort_by_level(level[:steps])
     changed, newest = _integers(steps), _integers(steps)
     count = 0

@@ -1,6 +1,6 @@
 """Puts the traces together: one function to note an event, and the inputs that a query reads.
 
-All inputs are non-negative and unscaled; the caller takes log(1 + x).
+All inputs are non-negative and unscaled; the model is shown log(1 + x).
 """
 
 import numpy as np

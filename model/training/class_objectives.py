@@ -36,7 +36,7 @@ class Answers(NamedTuple):
 
 
 def class_logits(predictor: Predictor, checkpoints: Checkpoints, view: View, answers: Answers) -> Tensor:
-    return predictor.classify(view, checkpoints.evolved(predictor.classes, view.known[:, 0], answers.taken))
+    return predictor.classify(view, checkpoints.fused(predictor.classes, view.known[:, 0], answers.taken))
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from model.errors import TrainingError
+from model.precision import low_precision
 from model.predictor import Predictor
 
 WARM_UP = 0.1
@@ -58,12 +59,6 @@ class Fitted:
 
 def one_cycle(done: float) -> float:
     return 0.04 + 0.96 * done / WARM_UP if done < WARM_UP else max(0.01, (1 - done) / (1 - WARM_UP))
-
-
-def low_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 for optimiser steps, where the hardware has it. State and all reported scores stay float32."""
-    native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
 def fit(

@@ -14,10 +14,11 @@ from model.events import Array, Events
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints, checkpoint
 from model.pretrain.contrasts import Contrasts
-from model.state.advance import Plan
 from model.state.stream import Queries
 from model.state.view import View
-from model.training.streaming import StreamObjective
+from model.training.streaming import StreamObjective, batch_size
+
+FUSION_SHARE = 0.2
 
 
 def link_loss(logits: Tensor) -> Tensor:
@@ -50,11 +51,8 @@ class Pretraining(LinkObjective):
         self.contrasts = Contrasts(predictor.config, self.stream, len(self.table.traces))
         self.epoch_ends: list[Tensor] = []
 
-    def prepare(self, window: Plan, asked: slice, random: np.random.Generator) -> Any:
-        return self.contrasts.sample(self.targets[asked], random)
-
-    def before_window(self, prepared: Any) -> Any:
-        return self.contrasts.pool(self.table.states[self.table.scratch :], prepared)
+    def before_window(self, asked: slice, random: np.random.Generator) -> Any:
+        return self.contrasts.pool(self.table.states[self.table.scratch :], self.contrasts.sample(self.targets[asked], random))
 
     def loss(self, view: View, prepared: Any) -> Tensor:
         enhanced = self.predictor.links(view, None)
@@ -79,15 +77,25 @@ class FineTuning(LinkObjective):
     ) -> None:
         super().__init__(predictor, events, targets)
         self.checkpoints, self.validation = checkpoints, validation
+        if predictor.config.pretrain_epochs:
+            self.steps = 20
+        steps = predictor.config.finetune_epochs * self.size // batch_size(predictor, self.size, self.steps)
+        self.steps_taken, self.fusion_steps = 0, max(10, FUSION_SHARE * steps)
+        self.tabulated: Tensor | None = None
 
-    def prepare(self, window: Plan, asked: slice, random: np.random.Generator) -> Any:
-        return np.unique(window.reading.known.ravel(), return_inverse=True)
+    def _fused(self, known: Tensor) -> Tensor | None:
+        """The fusion costs as much as all else in a step, so it learns in the first steps and is then tabulated."""
+        self.steps_taken += 1
+        if self.steps_taken <= self.fusion_steps:
+            distinct, inverse = known.unique(return_inverse=True)
+            fused = self.checkpoints.fused(self.predictor.links, distinct)
+            return None if fused is None else fused.index_select(0, inverse)
+        if self.tabulated is None:
+            self.tabulated = self.checkpoints.all_fused(self.predictor.links)
+        return None if self.tabulated is None else self.tabulated.index_select(0, known)
 
     def loss(self, view: View, prepared: Any) -> Tensor:
-        known, inverse = (torch.from_numpy(part).to(view.known.device) for part in prepared)
-        evolved = self.checkpoints.evolved(self.predictor.links, known)
-        enhanced = self.predictor.links(view, None if evolved is None else evolved.index_select(0, inverse))
-        return link_loss(self.predictor.link(view, enhanced))
+        return link_loss(self.predictor.link(view, self.predictor.links(view, self._fused(view.known.flatten()))))
 
     def validate(self) -> float:
         self.checkpoints.freeze(self.predictor.links)

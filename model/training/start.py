@@ -10,9 +10,9 @@ from model.evaluation.negatives import other_destinations
 from model.events import Events
 from model.features import FeatureEncoder
 from model.predictor import Predictor
-from model.state.advance import plan
-from model.state.stream import windows
+from model.state.replay import replay
 from model.state.sweep import VECTOR_AFTER
+from model.state.view import View
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
@@ -48,12 +48,9 @@ def _scale_inputs(predictor: Predictor, events: Events) -> None:
     pool = np.union1d(stream.ends[:, 1], [0])
     negatives = other_destinations(pool, sample.ends[:, 1], 1, np.random.default_rng(predictor.config.seed))
     queries = stream.before(np.hstack([sample.ends, negatives]), sample.time)
-    readings = [
-        plan(table, predictor.memory, predictor.clock, part.events, part.queries).reading
-        for part in windows(stream, queries, table.window, SCALING_QUERIES)
-    ]
-    predictor.links.encoder.standardise.fit(torch.from_numpy(np.concatenate([r.node_inputs for r in readings])))
-    predictor.link_head.standardise.fit(torch.from_numpy(np.concatenate([r.pair_inputs for r in readings])))
+    view = View.join(list(replay(predictor, table, stream, queries)))
+    predictor.links.encoder.standardise.fit(view.node_inputs)
+    predictor.link_head.standardise.fit(view.pair_inputs)
 
 
 def shares_nodes(pretrained: Predictor, events: Events) -> bool:

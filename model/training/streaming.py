@@ -1,31 +1,33 @@
 """The base of objectives that train memory itself, and so must walk the events in order."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from model.events import Events
 from model.predictor import Predictor
-from model.state.advance import Plan, carry_out, plan
-from model.state.last_steps import LastSteps
+from model.state.advance import advance
+from model.state.last_steps import LastSteps, redo
 from model.state.replay import ahead, apply
 from model.state.stream import Queries, windows
 from model.state.view import View
 
-STEPS_AN_EPOCH = 100
 SMALLEST_BATCH = 64
 LARGEST_BATCH = {"cpu": 1000, "cuda": 8192}
 
 
-def batch_size(predictor: Predictor, examples: int) -> int:
+def batch_size(predictor: Predictor, examples: int, steps: int) -> int:
     largest = LARGEST_BATCH.get(predictor.nodes.device.type, LARGEST_BATCH["cpu"])
-    return predictor.config.batch_size or min(max(examples // STEPS_AN_EPOCH, SMALLEST_BATCH), largest)
+    return predictor.config.batch_size or min(max(examples // steps, SMALLEST_BATCH), largest)
 
 
 class StreamObjective:
     stage: str
+    steps = 80  # that an epoch should at least have
 
     def __init__(self, predictor: Predictor, events: Events, start: int, size: int) -> None:
         """The events before `start` only warm the memory."""
@@ -42,28 +44,30 @@ class StreamObjective:
         events = self.stream.cut(slice(self.start, None))._replace(reports=self.stream.reports)
         queries = queries._replace(after=queries.after - self.start)
 
-        def prepared() -> Iterator[tuple[Plan, Any]]:
-            for part in windows(events, queries, table.window, batch_size(predictor, self.size)):
-                window = plan(table, predictor.memory, predictor.clock, part.events, part.queries)
-                yield window, self.prepare(window, part.asked, random)
+        # State is made one step ahead of the optimiser, and so under a copy of the weights that is one step old.
+        memory, last_steps = copy.deepcopy(predictor.memory).eval(), LastSteps(len(table.states))
 
-        last_steps = LastSteps(len(table.states))
-        for window, extra in ahead(prepared()):
-            before = self.before_window(extra)
-            view = carry_out(table, predictor.memory, window, last_steps)
-            if len(view.states):
-                yield self.loss(view, before), len(view.states)
+        def prepared() -> Iterator[tuple[View, list[Tensor], Any]]:
+            for part in windows(events, queries, table.window, batch_size(predictor, self.size, self.steps)):
+                before = self.before_window(part.asked, random)
+                view = advance(table, memory, predictor.clock, part.events, part.queries, last_steps)
+                if len(view.states):
+                    yield view, last_steps.recalled, before
+
+        @torch.no_grad()
+        def refresh() -> None:
+            for stale, fresh in zip(memory.parameters(), predictor.memory.parameters(), strict=True):
+                stale.copy_(fresh)
+
+        for view, recalled, extra in ahead(prepared(), refresh):
+            yield self.loss(view._replace(states=redo(predictor.memory, view.states, recalled)), extra), len(view.states)
 
     def queries(self, random: np.random.Generator) -> Queries:
         raise NotImplementedError
 
-    def prepare(self, window: Plan, asked: slice, random: np.random.Generator) -> Any:
-        """Work for one step that needs no weights, done ahead on another thread."""
+    def before_window(self, asked: slice, random: np.random.Generator) -> Any:
+        """Work for one step, done ahead, that must not see the memory which the step's own events leave."""
         return asked
-
-    def before_window(self, prepared: Any) -> Any:
-        """Work for one step that must not see the memory which its own events leave."""
-        return prepared
 
     def loss(self, view: View, prepared: Any) -> Tensor:
         raise NotImplementedError
