@@ -23,6 +23,7 @@ class Clock:
     unit: float  # a short gap between two events of one node
     span: float  # of the bulk of the events; longer gaps are clamped to it
     interval: int  # that a message aggregator spans
+    step: int  # the typical gap between two events of the log
 
     @classmethod
     def fit(cls, events: Events, interval: float = 0) -> Self:
@@ -33,7 +34,9 @@ class Clock:
         gaps = gaps[gaps > 0] if gaps.any() else np.array([SECOND])
         unit, typical = np.quantile(gaps, [0.1, 0.5])
         span = max(float(events.time[-1] - events.time[len(events) // 50]), 64 * unit)
-        return cls(float(unit), float(span), max(1, int(interval * SECOND or typical)))
+        steps = np.diff(np.unique(recent.time))
+        step = int(np.median(steps)) if len(steps) else SECOND
+        return cls(float(unit), float(span), max(1, int(interval * SECOND or typical)), step)
 
     @cached_property
     def packed(self) -> Array:

@@ -18,6 +18,9 @@ BACKBONES = {
     "dyrep": ("identity", "attention", "rnn"),
 }
 
+# The settings that shape the pre-trained weights, which fine-tuning cannot change.
+ENCODER_SETTINGS = ("backbone", "message", "aggregator", "cell", "width", "heads", "traces", "vectors")
+
 
 def setting(default: T, description: str, low: float | None = None, high: float | None = None) -> T:
     limits = {} if low is None else {"ge": low, "le": high}
@@ -56,6 +59,8 @@ class Config:
     finetune_epochs: int = setting(3, "Most passes over the fine-tuning events", 1, 1000)
     finetune_share: float = setting(1.0, "Fine-tune on this newest share of the fine-tuning events", 1e-4, 1)
     eie: Literal["gru", "attn", "mean", "none"] = setting("gru", "How checkpoints are fused (Eq. 18)")
+    newest_events: int = setting(0, "Train on only this many of the newest events; 0 means all", 0, 10**12)
+    newest_days: float = setting(0.0, "Train on only this many of the newest days; 0 means all", 0, 10**6)
     transfer: Literal["time", "field", "time+field"] = setting("time", "What parts pre-training from fine-tuning")
     pretrain_field: str = setting("", "The field to pre-train on; empty means all but finetune_field")
     finetune_field: str = setting("", "The field to fine-tune and test on")
@@ -80,7 +85,9 @@ class Config:
     seed: int = setting(0, "Seeds weights, negatives and samplers", 0, 2**31 - 1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes a GPU when there is one")
 
-    protocol: Literal["plain", "dyglib"] = setting("plain", "dyglib holds out a tenth of the nodes and scores as DyGLib")
+    protocol: Literal["plain", "dyglib"] = setting(
+        "plain", "dyglib holds out a tenth of the nodes and scores as DyGLib"
+    )
     rank_against: int = setting(0, "Negatives for MRR and hits@10, up to all destinations; 0 skips it", 0, 100_000)
 
     def __post_init__(self) -> None:
@@ -97,7 +104,11 @@ class Config:
     def parts(self) -> tuple[str, str, str]:
         """The names of the embedding, the message and the cell."""
         embedding, message, cell = BACKBONES[self.backbone]
-        return embedding, message if self.message == "auto" else self.message, cell if self.cell == "auto" else self.cell
+        return (
+            embedding,
+            message if self.message == "auto" else self.message,
+            cell if self.cell == "auto" else self.cell,
+        )
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,6 +39,10 @@ class FeatureEncoder:
         return cls(numbers, texts)
 
     @property
+    def names(self) -> set[str]:
+        return {*self.numbers, *self.texts}
+
+    @cached_property
     def columns(self) -> list[str]:
         names = []
         for name, (_, _, optional) in self.numbers.items():

@@ -28,6 +28,7 @@ class Question:
     classes: list[str]
     reported: list[str]  # the classes whose known labels are inputs
     at_event: bool  # it learned from nodes just after their events, so it must not be shown the silence since
+    through: int  # the time of the newest example that it learned from
 
 
 class Task(nn.Module):
@@ -50,16 +51,22 @@ class Task(nn.Module):
 
 class Predictor(nn.Module):
     nodes: Tensor  # keys of the known nodes, most frequent first
+    destinations: Tensor  # a sample of those that were destinations
 
-    def __init__(self, config: Config, clock: Clock, features: FeatureEncoder, nodes: Array, vectors: int) -> None:
+    def __init__(
+        self, config: Config, clock: Clock, features: FeatureEncoder, nodes: Array, destinations: Array, vectors: int
+    ) -> None:
         super().__init__()
         self.config, self.clock, self.features, self.known = config, clock, features, KeyIndex(nodes)
         self.register_buffer("nodes", torch.from_numpy(nodes))
+        self.register_buffer("destinations", torch.from_numpy(destinations))
+        self.embedding_size = config.width + EIE_WIDTH
         self.columns = len(features.columns)
         self.memory = Memory(config, self.columns, vectors)
         self.links = Task(config, self.columns, len(nodes))
         self.link_head = LinkHead(config)
         self.question: Question | None = None
+        self.no_classifier = ""  # why, when there is no question
 
     def add_classifier(self, question: Question) -> None:
         self.question = question

@@ -27,7 +27,14 @@ def dump_model(predictor: Predictor, through: int) -> bytes:
     """`through` is the time of the newest event that the weights learned from."""
     parts = {name: getattr(predictor, name) for name in ("config", "clock", "features", "question")}
     weights = {name: part.cpu().contiguous().numpy() for name, part in predictor.state_dict().items()}
-    return _pack(weights, {"through": through, **{name: part and asdict(part) for name, part in parts.items()}})
+    return _pack(
+        weights,
+        {
+            "through": through,
+            "no_classifier": predictor.no_classifier,
+            **{name: part and asdict(part) for name, part in parts.items()},
+        },
+    )
 
 
 def load_model(data: bytes) -> tuple[Predictor, int]:
@@ -35,7 +42,10 @@ def load_model(data: bytes) -> tuple[Predictor, int]:
     about = json.loads(arrays.pop("about").tobytes())
     check_format("this model", about["format"], FORMAT)
     config, clock, features = Config(**about["config"]), Clock(**about["clock"]), FeatureEncoder(**about["features"])
-    predictor = Predictor(config, clock, features, arrays["nodes"], len(arrays["memory.vectors"]) - 1)
+    predictor = Predictor(
+        config, clock, features, arrays["nodes"], arrays["destinations"], len(arrays["memory.vectors"]) - 1
+    )
+    predictor.no_classifier = about["no_classifier"]
     if about["question"]:
         predictor.add_classifier(Question(**about["question"]))
     predictor.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})

@@ -22,9 +22,12 @@ class NeighbourAttention(nn.Module):
 
     def forward(self, own: Tensor, tokens: Tensor) -> Tensor:
         """[M, inputs], [M, K, T] -> [M, H * T]. A node with no neighbours gets zeros, as all its tokens are zero."""
-        query = self.query(own).view(-1, self.heads, self.token).float()
+        query = self.queries(own)
         with full_precision(tokens.device):  # these small products are slower in bfloat16
             return torch.bmm(self.weights(query, tokens), tokens).flatten(1)
+
+    def queries(self, own: Tensor) -> Tensor:
+        return self.query(own).view(-1, self.heads, self.token).float()  # type: ignore[no-any-return]
 
     def weights(self, query: Tensor, tokens: Tensor) -> Tensor:
         """[M, H, K]."""

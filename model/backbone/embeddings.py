@@ -26,7 +26,7 @@ class TimeEmbedding(nn.Module):
         self.drift = nn.Linear(GAP_INPUTS, config.width)
 
     def forward(self, memory: Tensor, edges: Tensor, tokens: Tensor) -> Tensor:
-        return memory * (1 + self.drift(edges[:, 0, : GAP_INPUTS]))  # type: ignore[no-any-return]
+        return memory * (1 + self.drift(edges[:, 0, :GAP_INPUTS]))  # type: ignore[no-any-return]
 
 
 class AttentionEmbedding(nn.Module):

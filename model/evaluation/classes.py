@@ -66,6 +66,7 @@ def class_metrics(target: Array, probabilities: Array, weight: Array, budget: fl
         "observed_rate": float(np.average(alert, weights=weight)),
         "predicted_rate": float(np.average(risk, weights=weight)),
         "log_loss": float(np.average(-np.log(given.clip(1e-12)), weights=weight)),
-        "calibration_error": sum(abs(row["predicted"] - row["observed"]) * row["cases"] for row in table) / float(weight.sum()),
+        "calibration_error": sum(abs(row["predicted"] - row["observed"]) * row["cases"] for row in table)
+        / float(weight.sum()),
         "reliability": table,
     }

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from model.config import Config
+from model.evaluation.comparison import compare
 from model.evaluation.metrics import link_metrics, ranking_metrics, ranks
 from model.evaluation.negatives import DYGLIB_BATCH, distinct_others, other_destinations, own_past_partners, past_pairs
 from model.evaluation.rules import rule_scores
@@ -48,12 +49,20 @@ class LinkExam:
             return np.column_stack([true[:, 0], self.random.choice(pool, len(true))])
         return np.column_stack([true[:, 0], other_destinations(pool, true[:, 1], 1, self.random)])
 
-    def average_precision(self, predictor: Predictor) -> float:
+    def _logits(self, predictor: Predictor) -> Array:
+        """[targets, 2]: the true link, then the false one."""
         table = predictor.table()
         stream = predictor.stream(table, self.events[: self.targets[-1] + 1])
         nodes = np.column_stack([self.true, self.false[:, 1]])
-        logits = link_logits(predictor, table, stream, np.where(nodes <= len(table), nodes, 0), self.times)
-        return link_metrics(logits[:, 0], logits[:, 1], self.batch)["ap"]
+        return link_logits(predictor, table, stream, np.where(nodes <= len(table), nodes, 0), self.times)
+
+    def average_precision(self, predictor: Predictor) -> float:
+        true, false = self._logits(predictor).T
+        return link_metrics(true, false, self.batch)["ap"]
+
+    def compare(self, new: Predictor, serving: Predictor) -> dict[str, Any] | None:
+        truth = np.tile([True, False], len(self.targets))
+        return compare("ap", truth, self._logits(new).ravel(), self._logits(serving).ravel())
 
     def report(self, predictor: Predictor, trained_on: Events) -> tuple[dict[str, Any], Table]:
         """Every link metric; and the state after all the events."""
@@ -98,6 +107,8 @@ class LinkExam:
         count = min(self.config.rank_against, len(self.pool) - 1)
         which = slice(None, None, -(-len(self.true) * count // MOST_RANKED_PAIRS))
         true = self.true[which]
-        nodes = np.hstack([true, distinct_others(self.pool, true[:, 1], count, np.random.default_rng(self.config.seed))])
+        nodes = np.hstack(
+            [true, distinct_others(self.pool, true[:, 1], count, np.random.default_rng(self.config.seed))]
+        )
         rank = ranks(link_logits(predictor, table, events, nodes, self.times[which]))
         return {**ranking_metrics(rank), "ranked_against": count, "ranked_events": len(true)}

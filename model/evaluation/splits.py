@@ -7,7 +7,7 @@ import numpy as np
 
 from model.config import Config
 from model.errors import TrainingError
-from model.events import Array, Events
+from model.events import SECOND, Array, Events
 
 Shares = tuple[float, float, float, float]
 
@@ -33,7 +33,7 @@ class Split:
 
     @classmethod
     def of(cls, events: Events, shares: Shares, config: Config) -> Self:
-        downstream = np.flatnonzero(in_field(events, config.finetune_field))
+        downstream = np.flatnonzero(in_field(events, config.finetune_field) & recent(events, config))
         times = events.time[downstream]
         starts = np.flatnonzero(np.diff(times, prepend=times[:1] - 1))
         needed = 4 if shares[0] else 3
@@ -53,9 +53,19 @@ class Split:
         if config.protocol == "dyglib":
             later = np.unique(events[~visible].ends)
             count = min(len(np.unique(events.ends)) // 10, len(later))
-            held_out = np.random.default_rng(2020).choice(later, count, replace=False)  # one pick for every seed
+            held_out = np.random.default_rng(config.seed).choice(later, count, replace=False)
             visible &= ~np.isin(events.ends, held_out).any(axis=1)
         return cls(finetune[visible[finetune]], validation, test, visible)
+
+
+def recent(events: Events, config: Config) -> Array:
+    """The events that may carry a loss. Older ones only warm the memory."""
+    wanted = np.arange(len(events), 0, -1) <= (config.newest_events or len(events))
+    return (
+        wanted & (events.time >= events.time[-1:] - config.newest_days * 86400 * SECOND)
+        if config.newest_days
+        else wanted
+    )
 
 
 def in_field(events: Events, name: str) -> Array:

@@ -6,7 +6,17 @@ import numpy as np
 
 from model.config import Config
 from model.events import SECOND, Array, Dataset
-from model.labels.examples import FOREVER, TEST, TRAIN, VALIDATION, Cuts, Examples, Lesson, NothingToLearnError, duration
+from model.labels.examples import (
+    FOREVER,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Cuts,
+    Examples,
+    Lesson,
+    NothingToLearnError,
+    duration,
+)
 from model.labels.known import standing
 from model.lookup import first_from, newest_before
 

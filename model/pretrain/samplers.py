@@ -22,7 +22,15 @@ class Subgraphs(NamedTuple):
 
 @kernel
 def sample_subgraphs(
-    history: History, roots: Array, earlier: Array, times: Array, rule: int, width: int, hops: int, tau: float, seed: int
+    history: History,
+    roots: Array,
+    earlier: Array,
+    times: Array,
+    rule: int,
+    width: int,
+    hops: int,
+    tau: float,
+    seed: int,
 ) -> Subgraphs:
     """`earlier` is the number of events that each root had strictly before its time."""
     most = 1

@@ -31,7 +31,9 @@ def advance(
         return tensor if states.is_cpu else tensor.to(states.device, non_blocking=True)
 
     if len(steps.event):
-        inputs = StepInputs(put(steps.edges), put(steps.place[:, None]), put(steps.vector), put(events.features[steps.event]))
+        inputs = StepInputs(
+            put(steps.edges), put(steps.place[:, None]), put(steps.vector), put(events.features[steps.event])
+        )
         memory.fill(states, put(steps.reads), steps.levels, inputs)
         if last_steps:
             last_steps.note(torch.embedding(states, put(steps.reads)), inputs)

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import torch
 
+from model.events import Array
 from model.predictor import Predictor
 from model.state.advance import advance
-from model.state.stream import NO_QUERIES, Queries, Stream, windows
+from model.state.stream import NO_EVENTS, NO_QUERIES, Queries, Stream, windows
 from model.state.table import Table
 from model.state.view import View
 
@@ -45,3 +47,10 @@ def replay(predictor: Predictor, table: Table, events: Stream, queries: Queries)
 def apply(predictor: Predictor, table: Table, events: Stream) -> None:
     for _ in replay(predictor, table, events, NO_QUERIES):
         pass
+
+
+def look(predictor: Predictor, table: Table, nodes: Array, times: Array) -> View:
+    """What queries about these rows see in the table as it stands. Nothing changes."""
+    return advance(
+        table, predictor.memory, predictor.clock, NO_EVENTS, Queries(nodes, times, np.zeros(len(times), np.int64))
+    )

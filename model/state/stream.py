@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.events import Array
+from model.events import NOTHING, Array
 from model.traces.reports import REPORT
 
-NOTHING = np.zeros(0, np.int64)
 NO_REPORTS = np.zeros(0, REPORT)
 
 
@@ -31,6 +30,9 @@ class Queries(NamedTuple):
     nodes: Array  # [Q, N] rows: a source, then its candidates
     time: Array
     after: Array  # how many of the stream's events each query sees; never decreasing
+
+    def cut(self, which: slice) -> "Queries":
+        return Queries(*(np.ascontiguousarray(column[which]) for column in self))
 
 
 NO_EVENTS = Stream(NOTHING.reshape(0, 2), NOTHING, np.zeros((0, 0), np.float32))

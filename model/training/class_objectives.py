@@ -15,6 +15,7 @@ from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints
 from model.state.stream import Queries
 from model.state.view import View
+from model.training.fit import Objective
 from model.training.streaming import StreamObjective
 
 BATCH = 256
@@ -45,19 +46,20 @@ def all_logits(predictor: Predictor, checkpoints: Checkpoints, view: View, answe
     return torch.cat([class_logits(predictor, checkpoints, view.select(at), answers.select(at)) for at in parts])
 
 
-class HeadTuning:
+class HeadTuning(Objective):
     """Trains the class task's own layers. Memory is frozen, so the views are read once and then shuffled."""
 
     stage = "classes"
 
     def __init__(
-        self, predictor: Predictor, checkpoints: Checkpoints, train: tuple[View, Answers], validation: tuple[View, Answers]
+        self,
+        predictor: Predictor,
+        checkpoints: Checkpoints,
+        train: tuple[View, Answers],
+        validation: tuple[View, Answers],
     ) -> None:
         self.predictor, self.checkpoints, self.train, self.validation = predictor, checkpoints, train, validation
-        self.size = len(train[1].target)
-
-    def start_epoch(self) -> None:
-        pass
+        self.size, self.carried = len(train[1].target), {}
 
     def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
         view, answers = self.train
@@ -79,7 +81,13 @@ class EncoderTuning(StreamObjective):
     stage = "encoder for classes"
 
     def __init__(
-        self, predictor: Predictor, events: Events, labels: Labels, checkpoints: Checkpoints, examples: Examples, answers: Answers
+        self,
+        predictor: Predictor,
+        events: Events,
+        labels: Labels,
+        checkpoints: Checkpoints,
+        examples: Examples,
+        answers: Answers,
     ) -> None:
         super().__init__(predictor, events[: examples.after[-1]], int(examples.after[0]), len(examples.time))
         self.checkpoints, self.answers = checkpoints, answers
@@ -92,6 +100,3 @@ class EncoderTuning(StreamObjective):
     def loss(self, view: View, prepared: slice) -> Tensor:
         answers = self.answers.select(prepared)
         return answers.loss(class_logits(self.predictor, self.checkpoints, view, answers))
-
-    def validate(self) -> None:
-        pass

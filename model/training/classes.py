@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from model.evaluation.classes import class_metrics, ranking
+from model.evaluation.comparison import compare
+from model.evaluation.splits import recent
 from model.events import Array, Dataset
 from model.labels.examples import MAX_CLASSES, TEST, TRAIN, VALIDATION, Cuts, Examples, NothingToLearnError
 from model.labels.horizons import horizon_lesson
@@ -23,7 +25,8 @@ from model.state.view import View
 from model.traces.activity import COUNT, IDLE
 from model.traces.record import REPORTED
 from model.training.class_objectives import Answers, EncoderTuning, HeadTuning, all_logits
-from model.training.fit import Progress, Watch, fit
+from model.training.fit import Fit
+from model.training.watch import Progress, Watch
 
 MOST_EXAMPLES = {TRAIN: 60_000, VALIDATION: 40_000, TEST: 150_000}
 HEAD_RATE = 2e-3
@@ -45,6 +48,8 @@ class Classification:
             )
         lesson = (horizon_lesson if config.label_horizon else moment_lesson)(data, config, cuts)
         examples = lesson.examples
+        if config.newest_events or config.newest_days:
+            examples = examples.cut(examples.time >= data.events.time[recent(data.events, config)][0])
         counts = Counter(examples.value[examples.part == TRAIN].tolist())
         if not 2 <= len(counts) <= MAX_CLASSES:
             raise NothingToLearnError(
@@ -53,14 +58,17 @@ class Classification:
             )
         classes = sorted(counts, key=lambda name: (name != lesson.usual, -counts[name], name))
         reported = classes[1 : 1 + REPORTED] if config.label_inputs else []
+        through = int(examples.time[examples.part == TRAIN].max())
         torch.manual_seed(config.seed)
-        predictor.add_classifier(Question(lesson.question, classes, reported, lesson.at_event))
+        predictor.add_classifier(Question(lesson.question, classes, reported, lesson.at_event, through))
         predictor.eval()
 
         examples = examples.cut(np.lexsort((examples.time, examples.after)))
         number = {name: at for at, name in enumerate(classes)}
         target = np.array([number.get(name, -1) for name in examples.value.tolist()])
-        self.shares = {part: _shares(target[examples.part == part], len(classes), most) for part, most in MOST_EXAMPLES.items()}
+        self.shares = {
+            part: _shares(target[examples.part == part], len(classes), most) for part, most in MOST_EXAMPLES.items()
+        }
         chance = np.stack(list(self.shares.values()))[examples.part, target]
         kept = (target >= 0) & (np.random.default_rng(config.seed).random(len(target)) < chance)
         self.examples, self.target = examples.cut(kept), target[kept]
@@ -71,8 +79,8 @@ class Classification:
         arrays = (self.target[which], taken, np.log(self.shares[part]).astype(np.float32))
         return Answers(*(torch.from_numpy(array).to(self.predictor.nodes.device) for array in arrays))
 
-    def _views(self, examples: Examples) -> View:
-        predictor, table = self.predictor, self.predictor.table()
+    def _views(self, predictor: Predictor, examples: Examples) -> View:
+        table = predictor.table()
         stream = predictor.stream(table, self.data.events[: examples.after[-1]])
         stream = stream._replace(reports=reports(predictor, table, self.data.labels))
         queries = Queries(table.admit(examples.node)[:, None], examples.time, examples.after)
@@ -99,16 +107,16 @@ class Classification:
     def fit_encoder(self, watch: Watch) -> None:
         predictor, config = self.predictor, self.predictor.config
         examples, answers = self.examples.cut(self.examples.part == TRAIN), self._answers(TRAIN)
-        self._begin(self._views(examples), answers)
+        self._begin(self._views(predictor, examples), answers)
         objective = EncoderTuning(predictor, self.data.events, self.data.labels, self.checkpoints, examples, answers)
         parameters = [*self._parameters(), *predictor.memory.parameters()]
-        fit(predictor, objective, parameters, config.finetune_epochs, config.finetune_rate, watch)
+        Fit(predictor, objective, parameters, config.finetune_epochs, config.finetune_rate, watch).run()
 
     def fit_head(self, watch: Watch) -> dict[str, Any]:
         """Returns the report."""
         predictor, config, checkpoints = self.predictor, self.predictor.config, self.checkpoints
-        watch(Progress("reading labels"))
-        view = self._views(self.examples)
+        watch.note(Progress("reading labels"))
+        view = self._views(predictor, self.examples)
         train, validation, test = (
             (view.select(torch.from_numpy(self.examples.part == part).to(view.states.device)), self._answers(part))
             for part in (TRAIN, VALIDATION, TEST)
@@ -116,7 +124,7 @@ class Classification:
         del view
         self._begin(*train)
         objective = HeadTuning(predictor, checkpoints, train, validation)
-        fit(predictor, objective, self._parameters(), config.class_epochs, HEAD_RATE, watch, may_keep_start=True)
+        Fit(predictor, objective, self._parameters(), config.class_epochs, HEAD_RATE, watch).run(may_keep_start=True)
         if len(validation[1].target):
             self._calibrate(all_logits(predictor, checkpoints, *validation), validation[1])
         checkpoints.freeze(predictor.classes)
@@ -126,6 +134,21 @@ class Classification:
         if len(validation[1].target):
             report["validation_auc"] = self._graded(VALIDATION, *validation)["auc"]
         return report | (self._graded(TEST, *test) if len(test[1].target) else {"auc": None, "examples": 0})
+
+    @torch.no_grad()
+    def compare(self, serving: Predictor) -> dict[str, Any] | None:
+        """On the test examples that the serving model did not learn from, if it answers the same question."""
+        ours, theirs = self.predictor.question, serving.question
+        if not ours or not theirs or ours.text != theirs.text or ours.classes[0] not in theirs.classes:
+            return None
+        examples = self.examples.cut((self.examples.part == TEST) & (self.examples.time > theirs.through))
+        if not len(examples.time):
+            return None
+        new, old = (
+            -model.classify(self._views(model, examples)).log_softmax(1)[:, usual].cpu().numpy()
+            for model, usual in ((self.predictor, 0), (serving, theirs.classes.index(ours.classes[0])))
+        )
+        return compare("auc", examples.value != ours.classes[0], new, old)
 
     def _calibrate(self, logits: Tensor, answers: Answers) -> None:
         """One temperature and a bias for each class, drawn towards no change where validation has few cases."""

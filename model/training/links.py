@@ -35,7 +35,9 @@ class LinkObjective(StreamObjective):
         super().__init__(predictor, events[: targets[-1] + 1], start, len(targets))
         self.targets, self.destinations = targets, np.unique(self.stream.ends[:, 1])
         if len(self.destinations) < 2:
-            raise TrainingError(f"every event in {self.stage} has the same destination, so there is nothing to tell apart")
+            raise TrainingError(
+                f"every event in {self.stage} has the same destination, so there is nothing to tell apart"
+            )
 
     def queries(self, random: np.random.Generator) -> Queries:
         ends = self.stream.ends[self.targets]
@@ -46,13 +48,14 @@ class LinkObjective(StreamObjective):
 class Pretraining(LinkObjective):
     stage = "pre-training"
 
-    def __init__(self, predictor: Predictor, events: Events) -> None:
-        super().__init__(predictor, events, np.arange(len(events)))
+    def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
+        super().__init__(predictor, events, targets)
         self.contrasts = Contrasts(predictor.config, self.stream, len(self.table.traces))
-        self.epoch_ends: list[Tensor] = []
 
     def before_window(self, asked: slice, random: np.random.Generator) -> Any:
-        return self.contrasts.pool(self.table.states[self.table.scratch :], self.contrasts.sample(self.targets[asked], random))
+        return self.contrasts.pool(
+            self.table.states[self.table.scratch :], self.contrasts.sample(self.targets[asked], random)
+        )
 
     def loss(self, view: View, prepared: Any) -> Tensor:
         enhanced = self.predictor.links(view, None)
@@ -62,11 +65,12 @@ class Pretraining(LinkObjective):
     def validate(self) -> None:
         config = self.predictor.config
         if config.checkpoint_schedule == "epoch":
-            self.epoch_ends = [*self.epoch_ends, checkpoint(self.predictor, self.table)][-config.checkpoints :]
+            ends = [*self.carried.get("ends", ()), checkpoint(self.predictor, self.table)]
+            self.carried["ends"] = torch.stack(ends[-config.checkpoints :])
 
     def checkpoints(self) -> Checkpoints:
         """Algorithm 1's: the memory at the end of each of the last L epochs."""
-        return Checkpoints(torch.stack(self.epoch_ends), np.full(len(self.epoch_ends), self.stream.time[-1]))
+        return Checkpoints(self.carried["ends"], np.full(len(self.carried["ends"]), self.stream.time[-1]))
 
 
 class FineTuning(LinkObjective):
@@ -79,8 +83,12 @@ class FineTuning(LinkObjective):
         self.checkpoints, self.validation = checkpoints, validation
         if predictor.config.pretrain_epochs:
             self.steps = 20
-        steps = predictor.config.finetune_epochs * self.size // batch_size(predictor, self.size, self.steps)
-        self.steps_taken, self.fusion_steps = 0, max(10, FUSION_SHARE * steps)
+        self.steps_an_epoch = -(-self.size // batch_size(predictor, self.size, self.steps))
+        self.fusion_steps = max(10, FUSION_SHARE * predictor.config.finetune_epochs * self.steps_an_epoch)
+
+    def start_epoch(self, epoch: int) -> None:
+        super().start_epoch(epoch)
+        self.steps_taken = epoch * self.steps_an_epoch
         self.tabulated: Tensor | None = None
 
     def _fused(self, known: Tensor) -> Tensor | None:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from model.clock import Clock
-from model.config import Config
+from model.config import ENCODER_SETTINGS, Config
 from model.errors import TrainingError
 from model.evaluation.negatives import other_destinations
 from model.events import Events
@@ -16,22 +16,22 @@ from model.state.view import View
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
-
-# The settings that shape the pre-trained weights, which fine-tuning cannot change.
-ENCODER_SETTINGS = ("backbone", "message", "aggregator", "cell", "width", "heads", "traces", "vectors")
+DESTINATION_SAMPLE = 10_000  # keys are hashes, so the lowest are a random sample
 
 
 def pick_device(config: Config) -> torch.device:
     if config.device == "cuda" and not torch.cuda.is_available():
         raise TrainingError("device=cuda, but torch finds no GPU: use device=auto or device=cpu")
-    return torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")
+    on_gpu = config.device != "cpu" and torch.cuda.is_available()
+    return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
 def _blank(config: Config, events: Events, clock: Clock) -> Predictor:
     nodes, counts = np.unique(events.ends, return_counts=True)
     vectors = min(config.vectors, int((counts >= VECTOR_AFTER).sum()))
     torch.manual_seed(config.seed)
-    return Predictor(config, clock, FeatureEncoder.fit(events), nodes[np.argsort(-counts, kind="stable")], vectors)
+    nodes, destinations = nodes[np.argsort(-counts, kind="stable")], np.unique(events.dst)[:DESTINATION_SAMPLE]
+    return Predictor(config, clock, FeatureEncoder.fit(events), nodes, destinations, vectors)
 
 
 def new_predictor(config: Config, events: Events) -> Predictor:
@@ -75,6 +75,6 @@ def adopt(pretrained: Predictor, config: Config, events: Events) -> Predictor:
         elif name == "memory.vectors":
             rows = np.append(0, pretrained.known.find(predictor.nodes.numpy()[: len(weights[name]) - 1]))
             weights[name].copy_(old.cpu()[np.where(rows < len(old), rows, 0)])
-        elif name != "nodes" and not name.startswith(("links.evol", "class")):
+        elif name not in ("nodes", "destinations") and not name.startswith(("links.evol", "class")):
             weights[name].copy_(old)
     return predictor.eval().to(pick_device(config))

@@ -15,6 +15,8 @@ from model.state.last_steps import LastSteps, redo
 from model.state.replay import ahead, apply
 from model.state.stream import Queries, windows
 from model.state.view import View
+from model.training.fit import Objective
+from model.training.ranks import my_share
 
 SMALLEST_BATCH = 64
 LARGEST_BATCH = {"cpu": 1000, "cuda": 8192}
@@ -25,17 +27,16 @@ def batch_size(predictor: Predictor, examples: int, steps: int) -> int:
     return predictor.config.batch_size or min(max(examples // steps, SMALLEST_BATCH), largest)
 
 
-class StreamObjective:
-    stage: str
+class StreamObjective(Objective):
     steps = 80  # that an epoch should at least have
 
     def __init__(self, predictor: Predictor, events: Events, start: int, size: int) -> None:
         """The events before `start` only warm the memory."""
-        self.predictor, self.start, self.size = predictor, start, size
+        self.predictor, self.start, self.size, self.carried = predictor, start, size, {}
         self.table = predictor.table()
         self.stream = predictor.stream(self.table, events)
 
-    def start_epoch(self) -> None:
+    def start_epoch(self, epoch: int) -> None:
         self.table.forget()
         apply(self.predictor, self.table, self.stream.cut(slice(self.start)))
 
@@ -47,20 +48,22 @@ class StreamObjective:
         # State is made one step ahead of the optimiser, and so under a copy of the weights that is one step old.
         memory, last_steps = copy.deepcopy(predictor.memory).eval(), LastSteps(len(table.states))
 
-        def prepared() -> Iterator[tuple[View, list[Tensor], Any]]:
+        def prepared() -> Iterator[tuple[View, list[Tensor], Any, int]]:
             for part in windows(events, queries, table.window, batch_size(predictor, self.size, self.steps)):
-                before = self.before_window(part.asked, random)
-                view = advance(table, memory, predictor.clock, part.events, part.queries, last_steps)
+                mine = my_share(part.asked)
+                before = self.before_window(mine, random)
+                asked = part.queries.cut(slice(mine.start - part.asked.start, None, mine.step))
+                view = advance(table, memory, predictor.clock, part.events, asked, last_steps)
                 if len(view.states):
-                    yield view, last_steps.recalled, before
+                    yield view, last_steps.recalled, before, len(part.queries.time)
 
         @torch.no_grad()
         def refresh() -> None:
             for stale, fresh in zip(memory.parameters(), predictor.memory.parameters(), strict=True):
                 stale.copy_(fresh)
 
-        for view, recalled, extra in ahead(prepared(), refresh):
-            yield self.loss(view._replace(states=redo(predictor.memory, view.states, recalled)), extra), len(view.states)
+        for view, recalled, extra, examples in ahead(prepared(), refresh):
+            yield self.loss(view._replace(states=redo(predictor.memory, view.states, recalled)), extra), examples
 
     def queries(self, random: np.random.Generator) -> Queries:
         raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The service: the event log, node memory and the HTTP API."""

@@ -1,0 +1,1 @@
+"""The application factory, its guard, and one router a subject."""

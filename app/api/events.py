@@ -1,0 +1,33 @@
+"""Events and labels in."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.api.bodies import NDJSON, OneOrMany, media_type, service_of
+from app.events.schema import EVENT, LABEL, Event, Label
+from app.serving.ingest import Stored
+
+router = APIRouter(
+    tags=["events"], responses={207: {"model": Stored, "description": "Some were rejected, and the rest stored"}}
+)
+
+EVENTS, LABELS = OneOrMany(EVENT, Event), OneOrMany(LABEL, Label)
+
+
+@router.post("/events", openapi_extra=EVENTS.openapi(NDJSON))
+async def post_events(request: Request, response: Response, allow_gap: bool = False) -> Stored:
+    """Store events durably and apply them. JSON is all or nothing. NDJSON may be of any length, and skips bad lines."""
+    ingest = service_of(request).ingest
+    if media_type(request) == NDJSON:
+        stored = await ingest.stream(request.stream(), allow_gap=allow_gap)
+    else:
+        stored = await ingest.events(await EVENTS.read(request), allow_gap=allow_gap)
+    response.status_code = 207 if stored["rejected"] else 200
+    return stored
+
+
+@router.post("/labels", openapi_extra=LABELS.openapi())
+async def post_labels(request: Request, response: Response) -> Stored:
+    """Store labels that became known later. One for the same event, or node and time, corrects the earlier one."""
+    stored = await service_of(request).ingest.labels(await LABELS.read(request))
+    response.status_code = 207 if stored["rejected"] else 200
+    return stored

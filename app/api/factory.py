@@ -1,0 +1,66 @@
+"""Builds the application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+
+from app.api import admin, classes, events, health, links, problems
+from app.api.guard import Guard
+from app.service import Service
+from app.settings import Settings
+from app.telemetry import configure_logs
+
+CONSOLE = Path(__file__).parent.parent / "console"
+CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    settings = settings or Settings.load()
+    configure_logs()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.service = Service(settings)
+        async with app.state.service.running():
+            yield
+
+    app = FastAPIOffline(
+        title="CPDG",
+        version=version("cpdg"),
+        redoc_url=None,
+        lifespan=lifespan,
+        responses=problems.RESPONSES,
+        redirect_slashes=False,
+    )
+    for subject in (links, classes, events, health, admin):
+        app.include_router(subject.router)
+    app.mount("/console", StaticFiles(directory=CONSOLE))
+
+    @app.get("/", include_in_schema=False)
+    async def console() -> FileResponse:
+        return FileResponse(CONSOLE / "index.html", headers={"Content-Security-Policy": CONSOLE_POLICY})
+
+    problems.install(app)
+    app.add_middleware(Guard, settings=settings)
+    _complete_schema(app)
+    return app
+
+
+def _complete_schema(app: FastAPI) -> None:
+    """The guard works outside FastAPI's view, so tell the schema of the key."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}, {}]
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]

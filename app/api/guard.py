@@ -1,0 +1,80 @@
+"""What every request passes first: keys, the checks that keep web pages out, and the timer."""
+
+import functools
+import hmac
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.problems import problem
+from app.errors import ForbiddenError, ServiceError, UnauthorisedError
+from app.settings import Settings, is_loopback
+from app.telemetry import REQUEST_SECONDS
+
+OPEN_PATHS = frozenset({"/", "/docs", "/docs/oauth2-redirect", "/openapi.json", "/health/live", "/health/ready"})
+OPEN_FOLDERS = ("/console/", "/static-offline-docs/")
+
+
+@functools.lru_cache(64)
+def _names_this_machine(host: bytes) -> bool:
+    try:
+        return is_loopback(urlsplit(b"//" + host).hostname.decode())  # type: ignore[union-attr]
+    except (ValueError, AttributeError):
+        return False
+
+
+@functools.cache
+def _timer(route: str, status: int) -> Any:
+    return REQUEST_SECONDS.labels(route, status)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self.app = app
+        self.admin_key = settings.admin_secret().encode()
+        self.api_key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+
+    def check(self, path: str, headers: dict[bytes, bytes]) -> None:
+        if path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
+            return
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        key = key.strip() if scheme.lower() == b"bearer" else b""
+        if key and hmac.compare_digest(key, self.admin_key):
+            return
+        if path.startswith("/admin"):
+            raise UnauthorisedError(
+                "send the admin key as `Authorization: Bearer KEY`: CPDG_ADMIN_KEY, or admin.key in the data folder"
+            )
+        if self.api_key:
+            if not hmac.compare_digest(key, self.api_key):
+                raise UnauthorisedError("send the API key (CPDG_API_KEY) as `Authorization: Bearer KEY`")
+        # With no key, being on this machine is the only credential, and a page in a browser must not borrow it.
+        elif not _names_this_machine(host := headers.get(b"host", b"")):
+            raise ForbiddenError(
+                "without an API key, only requests addressed to localhost are served: set CPDG_API_KEY"
+            )
+        elif (b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host) or headers.get(
+            b"sec-fetch-site", b"none"
+        ) not in (b"none", b"same-origin"):
+            raise ForbiddenError("without an API key, requests from other sites' pages are refused")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        began, status = time.perf_counter(), 500
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            try:
+                self.check(scope["path"].removeprefix(scope.get("root_path", "")), dict(scope["headers"]))
+            except ServiceError as error:
+                return await problem(error.status, str(error))(scope, receive, noting)
+            await self.app(scope, receive, noting)
+        finally:
+            _timer(getattr(scope.get("route"), "path", "other"), status).observe(time.perf_counter() - began)

@@ -1,0 +1,64 @@
+"""Every error in one shape: RFC 9457."""
+
+from http import HTTPStatus
+from typing import Any, NotRequired
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from typing_extensions import TypedDict
+
+from app.errors import ServiceError
+from app.events.schema import describe, one_line
+from model.errors import CpdgError
+
+MEDIA_TYPE = "application/problem+json"
+ERRORS_LISTED = 100
+
+
+class Problem(TypedDict):
+    type: str
+    title: str
+    status: int
+    detail: str
+    errors: NotRequired[list[dict[str, str]]]
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": f"An RFC 9457 problem, as {MEDIA_TYPE}"} for status in ("4XX", "5XX")
+}
+
+
+def problem(status: int, detail: str, headers: dict[str, str] | None = None, **more: Any) -> JSONResponse:
+    advice = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}.get(status, {})
+    detail = detail.encode(errors="replace").decode()
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail, **more}
+    return JSONResponse(body, status, advice | (headers or {}), MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(CpdgError)
+    async def refused(_: Request, error: CpdgError) -> JSONResponse:
+        return problem(error.status if isinstance(error, ServiceError) else 503, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    @app.exception_handler(ValidationError)
+    async def invalid(_: Request, error: RequestValidationError | ValidationError) -> JSONResponse:
+        skip = isinstance(error, RequestValidationError)  # its paths begin with "query" or "body"
+        errors = [{**each, "loc": each["loc"][skip:]} for each in error.errors()[:ERRORS_LISTED]]
+        return problem(422, one_line(errors), errors=describe(errors))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(_: Request, error: HTTPException) -> JSONResponse:
+        return problem(error.status_code, error.detail, dict(error.headers or {}))
+
+    @app.exception_handler(ClientDisconnect)
+    async def left(_: Request, error: ClientDisconnect) -> JSONResponse:
+        return problem(400, "the client left before its request was complete")
+
+    @app.exception_handler(Exception)
+    async def failed(_: Request, error: Exception) -> JSONResponse:
+        return problem(500, "the server failed; its log has the cause")

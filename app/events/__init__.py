@@ -1,0 +1,1 @@
+"""What an event and a label may look like, over HTTP and in files."""

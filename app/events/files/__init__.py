@@ -1,0 +1,1 @@
+"""The one reader of users' files, on DuckDB."""

@@ -1,0 +1,121 @@
+"""Reads a column of times. One spelling of dates must fit the whole file, and fit it in only one way."""
+
+from duckdb import DuckDBPyConnection
+
+from app.errors import InvalidError
+from app.events.files.options import Options
+from app.events.files.sheet import literal
+from app.events.times import MILLISECONDS_FROM
+
+UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1, "days": 86400e6, "excel": 86400e6}
+EXCEL_1970 = 25569
+ORDERS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"], "ymd": ["%y %m %d"]}
+NAMED = [
+    f"{start} {year}" for month in ("%b", "%B") for start in (f"%d {month}", f"{month} %d") for year in ("%y", "%Y")
+]
+CLOCK = r"[t ,_]+(?:at )?(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *(?:([ap])\.?m\.?)? *(?:z|(?:utc|gmt)? *(?:([+-])(\d\d?):?(\d\d)?)?)$"
+WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? *"
+
+
+def read_times(duck: DuckDBPyConnection, text: str, name: str, options: Options) -> None:
+    """Make the table `name` (row, micros) from an expression over `chosen`. `micros` is NULL where it cannot be read."""
+    duck.execute(f"CREATE OR REPLACE TABLE written AS SELECT row, {text} AS text FROM chosen")
+    if options.time_format and options.time_format not in UNITS:
+        micros = f"epoch_us(try_strptime(text, {literal(options.time_format)}))"
+        duck.execute(f"CREATE TABLE {name} AS SELECT row, {micros} AS micros FROM written")
+        return
+    duck.execute(f"""
+        CREATE OR REPLACE TABLE parts AS
+        SELECT row, text, number, CASE WHEN number IS NULL THEN regexp_replace(lowered, {literal(CLOCK)}, '') END AS day,
+            CASE WHEN number IS NULL THEN regexp_extract(lowered, {literal(CLOCK)}, ['h', 'm', 's', 'half', 'sign', 'zh', 'zm']) END AS clock
+        FROM (SELECT *, lower(regexp_replace(text, '[\u00a0\u202f]', ' ', 'g')) AS lowered, {_number()} AS number FROM written)
+    """)
+    _read_days(duck, options)
+    hour = "CASE WHEN clock.half = '' THEN whole(clock.h) ELSE whole(clock.h) % 12 + 12 * (clock.half = 'p')::INT END"
+    zone = "(whole(clock.zh) * 60 + whole(clock.zm)) * CASE clock.sign WHEN '-' THEN -1 ELSE 1 END"
+    seconds = "coalesce(try_cast(replace(clock.s, ',', '.') AS DOUBLE), 0)"
+    sound = (
+        f"whole(clock.h) <= CASE WHEN clock.half = '' THEN 24 ELSE 12 END AND whole(clock.m) < 60 AND {seconds} < 61"
+    )
+    duck.execute("CREATE OR REPLACE MACRO whole(digits) AS coalesce(try_cast(digits AS BIGINT), 0)")
+    duck.execute(f"""
+        CREATE TABLE {name} AS SELECT row, CASE WHEN number IS NOT NULL THEN {_from_number(duck, options)}
+            WHEN {sound} THEN midnight + (({hour}) * 60 + whole(clock.m) - {zone}) * 60000000 + round({seconds} * 1e6)::BIGINT END AS micros
+        FROM parts LEFT JOIN days USING (day)
+    """)
+
+
+def _number() -> str:
+    grouped = (
+        r"regexp_full_match(text, '\d{1,3}(,\d{3}){2,}(\.\d+)?')",
+        r"regexp_full_match(text, '\d{1,3}([. ]\d{3}){2,}(,\d+)?')",
+    )
+    digits = f"CASE WHEN {grouped[0]} THEN replace(text, ',', '') WHEN {grouped[1]} THEN regexp_replace(text, '[. ]', '', 'g') ELSE text END"
+    return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
+
+
+def _from_number(duck: DuckDBPyConnection, options: Options) -> str:
+    if unit := options.time_format:
+        return f"try_cast((number - {EXCEL_1970 if unit == 'excel' else 0}) * {UNITS[unit]} AS BIGINT)"
+    compact = (
+        "CASE length(text) WHEN 8 THEN try_strptime(text, '%Y%m%d') WHEN 14 THEN try_strptime(text, '%Y%m%d%H%M%S') END"
+    )
+    ((dates, serials, rounded),) = duck.sql(f"""
+        SELECT bool_and(coalesce(year({compact}) BETWEEN 1900 AND 2100, false)), min(number) > 32000 AND max(number) < 55000,
+            min(text) FILTER (regexp_full_match(text, '\\d[.,]\\d{{1,5}}E\\+\\d+'))
+        FROM parts WHERE number IS NOT NULL
+    """).fetchall()
+    if rounded:
+        raise InvalidError(
+            f"a spreadsheet has rounded times such as {rounded}: export them as whole numbers, or accept them with --time-format seconds"
+        )
+    if serials:
+        raise InvalidError(
+            "the times could be spreadsheet dates or seconds: say which with --time-format excel or --time-format seconds"
+        )
+    if dates:
+        return f"epoch_us({compact})"
+    size = MILLISECONDS_FROM
+    scale = f"CASE WHEN abs(number) < {size} THEN 1e6 WHEN abs(number) < {size * 1e3} THEN 1e3 WHEN abs(number) < {size * 1e6} THEN 1 ELSE 1e-3 END"
+    return f"try_cast(number * {scale} AS BIGINT)"
+
+
+def _read_days(duck: DuckDBPyConnection, options: Options) -> None:
+    """Make the table `days` (day, midnight)."""
+    words = f"regexp_replace(regexp_replace(day, {literal(WEEKDAY)}, ''), '(\\d)(st|nd|rd|th)', '\\1')"
+    words = f"trim(regexp_replace(regexp_replace({words}, 'sept\\b', 'sep'), '[-/., ]+', ' ', 'g'))"
+    ordered = ", ".join(f"try_strptime(words, {formats}) AS {order}" for order, formats in ORDERS.items())
+    duck.execute(f"""
+        CREATE OR REPLACE TABLE readings AS
+        SELECT day, {ordered}, CASE WHEN regexp_matches(words, '^\\d{{4}} ') THEN try_strptime(words, ['%Y %m %d', '%Y %b %d'])
+            ELSE try_strptime(words, {NAMED}) END AS clear
+        FROM (SELECT day, {words} AS words FROM (SELECT DISTINCT day FROM parts WHERE day IS NOT NULL))
+    """)
+    order = options.date_order or _only_order(duck)
+    duck.execute(
+        f"CREATE OR REPLACE TABLE days AS SELECT day, epoch_us(coalesce(clear, {order})) AS midnight FROM readings"
+    )
+
+
+def _only_order(duck: DuckDBPyConnection) -> str:
+    rows = duck.sql(
+        "SELECT day, dmy, mdy, ymd FROM readings WHERE clear IS NULL AND coalesce(dmy, mdy, ymd) IS NOT NULL ORDER BY day"
+    ).fetchall()
+    # A two-digit year comes first only in dates written with hyphens.
+    readings = {
+        order: [row[at] for row in rows]
+        for at, order in enumerate(ORDERS, 1)
+        if order != "ymd" or any("-" in row[0] for row in rows)
+    }
+    fitting = [order for order, days in readings.items() if all(days)]
+    if fitting and all(readings[order] == readings[fitting[0]] for order in fitting):
+        return fitting[0]
+    if fitting:
+        day = next(row[0] for at, row in enumerate(rows) if len({readings[order][at] for order in fitting}) > 1)
+        raise InvalidError(
+            f"dates such as {day} can be read with the day or the month first: say which with --date-order {' or '.join(fitting)}"
+        )
+    examples = {next(row[0] for at, row in enumerate(rows) if not days[at]) for days in readings.values()}
+    raise InvalidError(
+        f"the dates mix day-first and month-first, as in {' and '.join(sorted(examples))}: mend them, or choose with --date-order dmy or mdy"
+    )

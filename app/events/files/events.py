@@ -1,0 +1,46 @@
+"""A checked file's rows as events."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from app.errors import InvalidError
+from app.events.columns import commonest_features, to_dataset
+from app.events.files.options import Options
+from app.events.files.reader import Rows, open_rows
+from app.events.schema import Event, Features, one_line
+from model.events import Dataset, Events, Labels
+
+FEATURES: TypeAdapter[Any] = TypeAdapter(Features)
+CHUNK = 50_000
+
+
+def event_chunks(rows: Rows, size: int, start: int = 0, shift: int = 0) -> Iterator[list[Event]]:
+    for chunk in rows.read(size, start):
+        for row in chunk:
+            row["time"] += shift
+            if row.get("features"):
+                try:
+                    row["features"] = FEATURES.validate_json(row["features"])
+                except ValidationError as error:
+                    raise InvalidError(
+                        f"{rows.path}: the features {row['features'][:60]}: {one_line(error.errors())}"
+                    ) from None
+        yield cast(list[Event], chunk)
+
+
+def read_file(path: Path, options: Options) -> tuple[Dataset, dict[str, Any]]:
+    """A whole file in memory, with its summary."""
+    with open_rows(path, options, any_time=True) as rows:
+        rows.require_usable()
+        bipartite, summary = rows.is_bipartite(None), rows.summary()
+        events, labels, count = [], [], 0
+        for chunk in event_chunks(rows, CHUNK):
+            part = to_dataset(chunk, bipartite, commonest_features(event.get("features") for event in chunk))
+            events.append(part.events)
+            labels.append(replace(part.labels, event=part.labels.event + count))
+            count += len(chunk)
+    return Dataset(Events.join(events), Labels.join(labels)), summary | {"bipartite": bipartite}

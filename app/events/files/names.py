@@ -1,0 +1,64 @@
+"""The column names that are recognised without being told."""
+
+import re
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _with_ids(words: str) -> set[str]:
+    return {word + ending for word in words.split() for ending in ("", "id", "key", "code", "no", "number")}
+
+
+USERS = _with_ids("user customer client buyer visitor member student reviewer shopper cardholder")
+ITEMS = _with_ids("item product stock sku article movie merchant business venue location page song track") | {"asin"}
+SOURCES = _with_ids("src source sender from fromnode srcnode sourcenode payer caller origin") | {"u"}
+DESTINATIONS = _with_ids("dst dest destination target receiver recipient to tonode dstnode targetnode payee callee") | {
+    "i"
+}
+TIMES = set(
+    [
+        "time",
+        "timestamp",
+        "ts",
+        "t",
+        "date",
+        "datetime",
+        "eventtime",
+        "eventdate",
+        "eventtimestamp",
+        "createdat",
+        "created",
+        "occurredat",
+        "sentat",
+        "invoicedate",
+        "orderdate",
+        "ordertime",
+        "orderedat",
+        "transactiondate",
+        "transactiontime",
+        "purchasedate",
+        "unixtime",
+        "unixts",
+        "unixreviewtime",
+    ]
+)
+
+ROLES = {
+    "src": USERS | SOURCES,
+    "dst": ITEMS | DESTINATIONS,
+    "time": TIMES,
+    "label": {"label", "statelabel"},
+    "field": {"field"},
+    "node": USERS | SOURCES | _with_ids("node account"),
+    "event": _with_ids("event"),
+    "known": {"known", "knownat", "reported", "reportedat"},
+}
+KNOWN = set().union(*ROLES.values())
+
+
+def is_header(cells: list[str]) -> bool:
+    """Two known names, and not so many other words or numbers that it is more likely a title or a row."""
+    names = [plain(cell) for cell in cells if cell.strip()]
+    return len(KNOWN.intersection(names)) >= 2 and not any(name[:1].isdigit() for name in names[:3])

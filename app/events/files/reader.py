@@ -1,0 +1,241 @@
+"""A file as checked rows. All of it is judged before any of it is used, and DuckDB spills to disk what it must."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+
+from app import limits
+from app.errors import InvalidError
+from app.events.files.dates import read_times
+from app.events.files.mapping import Mapping, map_events, map_labels
+from app.events.files.numbers import as_number, present
+from app.events.files.options import Options
+from app.events.files.sheet import literal, load_sheet
+from app.events.times import EARLIEST, LATEST, TOLERANCE, iso, now
+
+MEMORY_LIMIT = "1GB"
+LINES_LISTED = 5
+NO_ID = "('null', 'nan', 'n/a', '#n/a', '\\n')"
+TIMES = ("time", "known")
+
+
+class Rows:
+    """The table `good` holds the usable rows, with a column for each role and `features` as JSON."""
+
+    def __init__(
+        self, duck: duckdb.DuckDBPyConnection, path: Path, mapping: Mapping, options: Options, *, any_time: bool
+    ) -> None:
+        self.duck, self.path, self.mapping, self.options = duck, path, mapping, options
+        self._choose()
+        self._convert(LATEST if any_time else now() + TOLERANCE)
+        self.count = self._one("SELECT count(*) FROM good")
+        self.bad = self._bad_rows()
+        self.first, self.last = (
+            self._one(f"SELECT {end}(time) FROM good") if "time" in mapping.roles else None for end in ("min", "max")
+        )
+
+    def _one(self, query: str) -> Any:
+        return self.duck.sql(query).fetchall()[0][0]
+
+    def _choose(self) -> None:
+        """Apply --where, in which columns go by their own names and those that hold numbers are numbers."""
+        where, mapping = self.options.where, self.mapping
+        if not where:
+            self.duck.execute("CREATE VIEW chosen AS FROM cells")
+            return
+        columns = []
+        for at, name in enumerate(mapping.sheet.names):
+            if (name := name or f"column{at + 1}").replace('"', '""').casefold() in where.casefold():
+                quoted = re.search(
+                    rf"{re.escape(name)}\"?\s*(not\s+)?(i?like|in\s*\(\s*'|(=|!=|<>)\s*')", where, re.IGNORECASE
+                )
+                number = None if quoted else as_number(self.duck, f"c{at}", name, mapping.sheet.delimiter, self.options)
+                columns.append(f'{number or f"c{at}"} AS "{name.replace(chr(34), 2 * chr(34))}"')
+        try:
+            named = self.duck.sql(f"SELECT {', '.join(['row AS __row', *columns])} FROM cells")
+            named.filter(duckdb.SQLExpression(where)).select("__row").to_table("wanted")
+        except duckdb.Error as error:
+            raise InvalidError(f"--where: {str(error).splitlines()[0]} {mapping.listing()}") from None
+        self.duck.execute("CREATE VIEW chosen AS FROM cells WHERE row IN (FROM wanted) OR flaw IS NOT NULL")
+
+    def _convert(self, latest: int) -> None:
+        mapping, columns, joins = self.mapping, {}, ""
+        checks: list[tuple[str, str]] = []
+        for role, at in mapping.roles.items():
+            name, cells = ", ".join(map(mapping.name, at)), [f"c{column}" for column in at]
+            if role in TIMES:
+                text = f"nullif(concat_ws(' ', {', '.join(map(present, cells))}), '')"
+                read_times(self.duck, text, f"{role}s", self.options)
+                columns[role], joins = f"{role}s.micros", f"{joins} JOIN {role}s USING (row)"
+                checks += [(f"{text} IS NULL", f"{name} is empty")] * (role == "time")
+                checks += [
+                    (
+                        f"{text} IS NOT NULL AND coalesce({role}s.micros < {EARLIEST}, true)",
+                        f"{name} is not a time (see --time-format)",
+                    )
+                ]
+                checks += [(f"{role}s.micros > {latest}", f"{name} is in the future")]
+            elif role == "packed":
+                columns["features"] = cells[0]
+                checks += [(f"NOT json_valid({cells[0]})", f"{name} is not JSON")]
+            else:
+                value = " || '|' || ".join(f"CASE WHEN lower({cell}) NOT IN {NO_ID} THEN {cell} END" for cell in cells)
+                if role == "label":
+                    value = f"CASE WHEN lower({value}) IN ('true', 'false') THEN lower({value}) ELSE regexp_replace({value}, '^(-?\\d+)[.,]0+$', '\\1') END"
+                columns[role] = value
+                optional = (
+                    role == "field"
+                    or (role == "label" and "src" in mapping.roles)
+                    or (role == "id" and mapping.layout == "CPDG")
+                )
+                checks += [(f"({value}) IS NULL", f"{name} is empty")] * (not optional)
+                checks += [
+                    (
+                        f"length({value}) > {limits.ID_LENGTH} OR contains({value}, chr(0))",
+                        f"{name} is too long or not text",
+                    )
+                ]
+        if len(mapping.features) > limits.FEATURES:
+            raise InvalidError(
+                f"it has {len(mapping.features)} features, and the most is {limits.FEATURES}: choose with --features"
+            )
+        pairs = []
+        for name, column in mapping.features.items():
+            cell = f"c{column}"
+            number = (
+                None
+                if name in mapping.categories
+                else as_number(self.duck, cell, name, mapping.sheet.delimiter, self.options)
+            )
+            pairs.append(f"{literal(name)}, {number or f'left({cell}, {limits.TEXT_LENGTH})'}")
+            if number:
+                checks += [
+                    (f"{present(cell)} IS NOT NULL AND {number} IS NULL", f"{name} is not a number (see --categories)")
+                ]
+        if pairs:
+            columns["features"] = f"json_object({', '.join(pairs)})::VARCHAR"
+
+        reason = " ".join(f"WHEN {failed} THEN {literal(why)}" for failed, why in checks)
+        values = ", ".join(f'{value} AS "{role}"' for role, value in columns.items())
+        self.roles = list(columns)
+        self.duck.execute(
+            f"CREATE TABLE judged AS SELECT row, {values}, coalesce(flaw, CASE {reason} END) AS reason FROM chosen {joins}"
+        )
+        if "id" in columns:
+            content = f"hash({', '.join(role for role in columns)})"
+            first = f"SELECT row, {content} != first({content}) OVER (PARTITION BY id ORDER BY row) AS differs FROM judged WHERE reason IS NULL AND id IS NOT NULL"
+            why = "its id is that of an earlier row with other content (give --id more columns)"
+            self.duck.execute(
+                f"UPDATE judged SET reason = '{why}' WHERE row IN (SELECT row FROM ({first}) WHERE differs)"
+            )
+        self.duck.execute("CREATE VIEW good AS FROM judged WHERE reason IS NULL")
+
+    def _bad_rows(self) -> list[dict[str, Any]]:
+        query = f"SELECT reason, count(*), min(row, {LINES_LISTED}) FROM judged WHERE reason IS NOT NULL GROUP BY ALL ORDER BY 2 DESC, 1"
+        found = self.duck.sql(query).fetchall()
+        lines = self.mapping.sheet.line_numbers({row for _, _, rows in found for row in rows}) if found else {}
+        return [
+            {"reason": reason, "rows": count, "lines": [lines.get(row) for row in rows]}
+            for reason, count, rows in found
+        ]
+
+    def require_usable(self) -> None:
+        listed = "; ".join(
+            f"{bad['reason']} in {bad['rows']:,} (line {', '.join(map(str, bad['lines']))}{', ...' * (bad['rows'] > LINES_LISTED)})"
+            for bad in self.bad
+        )
+        if not self.count:
+            raise InvalidError(f"{self.path}: no row is usable{f': {listed}' if listed else ''}")
+        if self.bad and not self.options.skip_bad_rows:
+            raise InvalidError(
+                f"{self.path}: some rows are unusable: {listed}. Mend them, or leave them out with --skip-bad-rows"
+            )
+
+    def is_bipartite(self, deployment: bool | None) -> bool:
+        """Whether sources and destinations are two kinds of node. It matters only where the columns share ids."""
+        given, named = self.options.bipartite, self.mapping.two_kinds
+        if given is not None and deployment is not None and given != deployment:
+            raise InvalidError(
+                f"{self.path}: the log is already {'' if deployment else 'not '}bipartite, and that cannot change"
+            )
+        if given is not None or deployment:
+            return bool(given or deployment)
+        if named is not None and (deployment is None or not named):
+            return named
+        shared = self._one("SELECT min(src) FROM good WHERE src IN (SELECT dst FROM good)")
+        if shared is not None and (named or deployment is None):
+            advice = (
+                "use another data folder for two kinds, or --no-bipartite for one"
+                if named
+                else "say --bipartite for two kinds, or --no-bipartite for one"
+            )
+            state = "the log has one kind of node, but " * bool(named)
+            raise InvalidError(
+                f"{self.path}: {state}ids such as {shared!r} stand in both columns and may be one node or two: {advice}"
+            )
+        return False
+
+    def fingerprint(self) -> str:
+        """Of who met whom and when, so it is the same however the file was saved."""
+        core = [
+            f'"{role}"'
+            for role in self.roles
+            if role in ("src", "dst", "time", "node", "event", "id") or "src" not in self.roles
+        ]
+        digests = f"md5_number_lower(concat_ws(chr(31), {', '.join(core)}))"
+        return f"{self.count}-{self._one(f'SELECT sum({digests}) FROM good')}"
+
+    def read(self, size: int, start: int = 0) -> Iterator[list[dict[str, Any]]]:
+        """Events come in time order, and labels in the file's. `features` is still JSON."""
+        order = "time, row" if "src" in self.roles else "row"
+        result = self.duck.execute(f"SELECT * EXCLUDE (row, reason) FROM good ORDER BY {order} OFFSET {start}")
+        while rows := result.fetchmany(size):
+            yield [dict(zip(self.roles, row, strict=True)) for row in rows]
+
+    def summary(self) -> dict[str, Any]:
+        sheet = self.mapping.sheet
+        return {
+            "file": str(self.path),
+            "format": f"{sheet.kind}, {self.mapping.layout} layout" if self.mapping.layout else sheet.kind,
+            "columns": self.mapping.summary(),
+            "rows": self.count,
+            "filtered_out": self._one("SELECT count(*) FROM cells") - self._one("SELECT count(*) FROM judged"),
+            "bad_rows": self.bad,
+            **{
+                f"distinct_{role}": self._one(f'SELECT count(DISTINCT "{role}") FROM good')
+                for role in ("src", "dst", "label")
+                if role in self.roles
+            },
+            "first": None if self.first is None else iso(self.first),
+            "last": None if self.last is None else iso(self.last),
+        }
+
+
+@contextlib.contextmanager
+def open_rows(path: Path, options: Options, *, labels: bool = False, any_time: bool = False) -> Iterator[Rows]:
+    """`any_time` admits times in the future, for a file that is only evaluated or is about to be shifted."""
+    settings: dict[str, Any] = {"memory_limit": MEMORY_LIMIT, "autoinstall_known_extensions": False}
+    with (
+        TemporaryDirectory(prefix="cpdg-") as scratch,
+        duckdb.connect(f"{scratch}/file.duckdb", config=settings) as duck,
+    ):
+        try:
+            duck.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            sheet = load_sheet(duck, path, options.encoding, Path(scratch))
+            mapping = map_labels(sheet, options) if labels else map_events(duck, sheet, options)
+            rows = Rows(duck, path, mapping, options, any_time=any_time)
+        except InvalidError as error:
+            raise InvalidError(f"{path}: {error}") from None
+        except (duckdb.InvalidInputException, duckdb.IOException) as error:
+            cause = [
+                line
+                for line in str(error).split("Possible")[0].splitlines()
+                if line.strip() and "Original Line" not in line
+            ]
+            raise InvalidError(f"{path}: {' '.join(cause[:3]).replace(scratch, '')[:300]}") from None
+        yield rows

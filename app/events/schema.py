@@ -1,0 +1,123 @@
+"""An event and a label, as they come over HTTP. The file reader makes the same dictionaries."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, NotRequired
+
+from pydantic import AfterValidator, ConfigDict, GetPydanticSchema, TypeAdapter, with_config
+from pydantic_core import core_schema as core
+from typing_extensions import TypedDict
+
+from app import limits
+from app.events.times import parse_past_time
+
+USER, ITEM = "user:", "item:"
+
+
+def _one_of(message: str, *choices: core.CoreSchema) -> core.CoreSchema:
+    return core.union_schema(
+        list(choices), mode="left_to_right", custom_error_type="invalid", custom_error_message=message
+    )
+
+
+def _checked(schema: core.CoreSchema) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda *_: schema)
+
+
+def _text(most: int, least: int = 1) -> core.CoreSchema:
+    return core.str_schema(strict=True, min_length=least, max_length=most, pattern=r"^[^\x00]*$")
+
+
+_name = _text(limits.ID_LENGTH)
+_whole = core.no_info_after_validator_function(str, core.int_schema(strict=True, gt=-(10**40), lt=10**40))
+_flag = core.no_info_after_validator_function(lambda flag: str(flag).lower(), core.bool_schema(strict=True))
+_number = core.float_schema(strict=True, allow_inf_nan=False)
+_string = f"a string of 1 to {limits.ID_LENGTH} characters"
+_value = _one_of(
+    f"must be a finite number, a boolean, or a string of at most {limits.TEXT_LENGTH} characters",
+    _number,
+    _text(limits.TEXT_LENGTH, 0),
+    core.no_info_after_validator_function(float, core.bool_schema(strict=True)),
+    core.none_schema(),
+)
+
+
+def _by_name(features: object) -> object:
+    return {str(at): value for at, value in enumerate(features)} if isinstance(features, list) else features
+
+
+Id = Annotated[str, _checked(_one_of(f"must be an integer or {_string}", _name, _whole))]
+Class = Annotated[str, _checked(_one_of(f"must be an integer, a boolean or {_string}", _name, _whole, _flag))]
+Moment = Annotated[
+    Any,
+    _checked(
+        _one_of("must be ISO 8601, or Unix seconds or milliseconds", core.int_schema(strict=True), _number, _text(64))
+    ),
+]
+PastTime = Annotated[Moment, AfterValidator(parse_past_time)]
+Features = Annotated[
+    dict[str, float | str | None],
+    _checked(
+        core.no_info_before_validator_function(
+            _by_name,
+            core.dict_schema(_name, _value, max_length=limits.FEATURES),
+            json_schema_input_schema=core.union_schema([core.dict_schema(_name, _value), core.list_schema(_number)]),
+        )
+    ),
+]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class Event(TypedDict):
+    src: Id
+    dst: Id
+    time: NotRequired[PastTime | None]
+    id: NotRequired[Id | None]
+    features: NotRequired[Features | None]
+    label: NotRequired[Class | None]
+    field: NotRequired[Id | None]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class PostedLabel(TypedDict):
+    label: Class
+    node: NotRequired[Id | None]
+    time: NotRequired[PastTime | None]
+    event: NotRequired[Id | None]
+    known: NotRequired[PastTime | None]
+
+
+def _one_subject(label: PostedLabel) -> PostedLabel:
+    if (label.get("node") is None) == (label.get("event") is None):
+        raise ValueError("give either node or event")
+    if label.get("event") is not None and label.get("time") is not None:
+        raise ValueError("a label on an event takes that event's time: leave time out, or send it as known")
+    return label
+
+
+Label = Annotated[PostedLabel, AfterValidator(_one_subject)]
+
+EVENT = TypeAdapter(Event)
+LABEL: TypeAdapter[PostedLabel] = TypeAdapter(Label)
+
+
+def full_id(name: str, prefix: str, bipartite: bool | None) -> str:
+    """In a bipartite deployment a bare id takes the prefix of its side."""
+    return prefix + name if bipartite and not name.startswith((USER, ITEM)) else name
+
+
+def describe(errors: Iterable[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """pydantic's errors as field and cause. The input is left out, as it may be huge or not valid JSON."""
+    described = []
+    for error in errors:
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+        cause = (
+            "is not a known key"
+            if error["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+            else error["msg"]
+        )
+        described.append({"field": path.lstrip(".")[:300], "error": cause.removeprefix("Value error, ")})
+    return described
+
+
+def one_line(errors: Iterable[Mapping[str, Any]]) -> str:
+    return "; ".join(f"{each['field']}: {each['error']}".removeprefix(": ") for each in describe(errors)[:5])

@@ -1,0 +1,152 @@
+"""Which build this process answers from. Every API process follows the database's word on that."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import numpy as np
+from sqlalchemy import Connection
+
+from app import limits
+from app.errors import UnavailableError
+from app.memory import snapshots
+from app.memory.builds import Build, BuildName, RedisBuild
+from app.memory.store import RECORDS_A_COMMAND, Position, RedisStore, UnsoundError, check_eviction, connect
+from app.memory.warm_up import warm_up
+from app.settings import Settings
+from app.sql import erasure
+from app.sql.database import Database
+from app.sql.head import Head, next_number, read_head
+from app.storage import Storage
+from model.events import NOTHING, Array
+from model.predictor import Predictor
+from model.state.table import record_type
+
+T = TypeVar("T")
+
+NO_MODEL = "no model has been trained yet: run `cpdg train`, or POST /admin/retrain with the admin key"
+
+
+class Active:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.settings, self.database, self.storage = settings, database, Storage.of(settings)
+        self.redis = connect(settings)
+        self.build: Build | None = None
+        self.erased = NOTHING  # nodes that the build still has but must not show
+        self.problem: str | None = None  # why there is no build, if the updater knows
+        with database.read() as connection:
+            self.head = read_head(connection)
+        self._loaded: dict[str, Predictor] = {}
+        self._loading, self._following = asyncio.Lock(), asyncio.Lock()
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        def run() -> T:
+            with self.database.read() as connection:
+                return query(connection)
+
+        return await asyncio.to_thread(run)
+
+    async def write(self, change: Callable[[Connection], T]) -> T:
+        def run() -> T:
+            with self.database.write() as connection:
+                return change(connection)
+
+        return await asyncio.to_thread(run)
+
+    def require(self) -> Build:
+        if self.build:
+            return self.build
+        if not self.head.version:
+            raise UnavailableError(NO_MODEL)
+        raise UnavailableError(f"node memory is not ready yet: {self.problem or 'try again shortly'}")
+
+    @asynccontextmanager
+    async def holding(self, keys: Array, neighbours: bool = True) -> AsyncIterator[Build]:
+        """The build that serves, standing still, with these nodes' records in its table."""
+        while True:
+            build = self.require()
+            async with build.lock:
+                if build is not self.build:
+                    continue
+                try:
+                    await build.fetch(keys, build.predictor.memory.neighbours if neighbours else 0)
+                except UnsoundError:
+                    await self.refresh()  # another process may have switched builds and dropped this one
+                    if build is self.build:
+                        raise
+                    continue
+                yield build
+                return
+
+    def rows(self, build: Build, keys: Array) -> Array:
+        """An erased node is a stranger from the moment of its erasure."""
+        rows = build.table.index.find(keys)
+        return np.where(np.isin(keys, self.erased), 0, rows) if len(self.erased) else rows
+
+    async def serves(self, version: str) -> bool:
+        """Wait a bounded time for this version to be the one that answers."""
+        deadline = time.monotonic() + 2 * limits.SECONDS_TO_APPLY
+        while not (serving := bool(self.build and self.build.name.version == version)) and time.monotonic() < deadline:
+            await self.refresh()
+            await asyncio.sleep(0.05)
+        return serving
+
+    async def applied_offset(self) -> int:
+        async with self.holding(NOTHING) as build:
+            return build.position.offset
+
+    async def predictor(self, version: str) -> Predictor:
+        async with self._loading:
+            if version not in self._loaded:
+                predictor, _ = await asyncio.to_thread(self.storage.load_model, version)
+                await asyncio.to_thread(warm_up, predictor.requires_grad_(False))
+                serving = {self.build.name.version: self.build.predictor} if self.build else {}
+                self._loaded = {**serving, version: predictor}
+            return self._loaded[version]
+
+    async def refresh(self) -> Head:
+        """Read the head, and open the build that it names."""
+        async with self._following:
+            head, erased = await self.read(
+                lambda connection: (read_head(connection), erasure.still_in_memory(connection))
+            )
+            self.head = head
+            if self.redis and head.build and (not self.build or str(self.build.name) != head.build):
+                name = BuildName.of(head.build)
+                self.build = self._in_redis(name, await self.predictor(name.version), Position(-1, 0, False))
+            if erased or not self.build or self.build.name.erasures == head.erasures:
+                self.erased = np.array(erased, np.int64)
+            return head
+
+    async def switch(self, build: Build, commit: Callable[[Connection], None]) -> None:
+        async with self._following:
+            await self.write(commit)
+            self.build, self.problem = build, None
+        await self.refresh()
+
+    def _in_redis(self, name: BuildName, predictor: Predictor, position: Position) -> RedisBuild:
+        assert self.redis
+        store = RedisStore(self.redis, self.head.deployment, str(name), record_type(predictor.memory.size))
+        return RedisBuild(name, predictor, position, store, self.database, self.settings.cached_nodes)
+
+    async def make_build(self, version: str, epoch: int) -> Build:
+        """Activating, rolling back, recovering and erasing all come down to this."""
+        if self.redis:
+            await check_eviction(self.redis)
+        predictor, live = await self.predictor(version), self.head.live
+        table, offset, erasures = await asyncio.to_thread(
+            snapshots.restore, self.database, self.storage, version, predictor
+        )
+        seen = table.traces["last"][table.traces["count"] > 0]
+        position = Position(offset, int(seen.max()) if len(seen) else 0, live)
+        name = BuildName(version, erasures, await self.write(lambda connection: next_number(connection, "last_build")))
+        if not self.redis:
+            return Build(name, predictor, table, position)
+        build = self._in_redis(name, predictor, position)
+        await build.store.write(epoch, None, position, table.records(NOTHING))
+        for start in range(1, len(table) + 1, RECORDS_A_COMMAND):
+            records = table.records(np.arange(start, min(start + RECORDS_A_COMMAND, len(table) + 1)))
+            await build.store.write(epoch, position, position, records)
+        return build

@@ -1,0 +1,142 @@
+"""A build: one version's node memory, made from a snapshot and the log. It lies in this process, or in Redis."""
+
+import asyncio
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from app.errors import UnavailableError
+from app.memory.store import Position, RedisStore, UnsoundError
+from app.sql.database import Database
+from app.sql.log import Stretch, read_stretch
+from model.events import Array
+from model.labels.known import reports
+from model.predictor import Predictor
+from model.state.needs import missing_keys
+from model.state.replay import apply
+from model.state.table import Table
+
+WINDOW = 2000
+MOST_STALE = 20_000  # entries; a cache that is further behind starts afresh
+PATIENCE = 200  # reads that may each meet a write
+
+
+class BuildName(NamedTuple):
+    version: str
+    erasures: int
+    number: int  # higher for each new build
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        version, erasures, number = name.split(".")
+        return cls(version, int(erasures), int(number))
+
+
+def apply_stretch(predictor: Predictor, table: Table, stretch: Stretch) -> None:
+    stream = predictor.stream(table, stretch.events)
+    apply(predictor, table, stream._replace(reports=reports(predictor, table, stretch.labels)))
+
+
+class Build:
+    """In this process. Hold `lock` from `fetch` until the table has been used, so that it stays at one position."""
+
+    def __init__(self, name: BuildName, predictor: Predictor, table: Table, position: Position) -> None:
+        self.name, self.predictor, self.table, self.position = name, predictor, table, position
+        self.lock = asyncio.Lock()
+
+    async def fetch(self, keys: Array, neighbours: int) -> None:
+        """Bring the table up to date for these nodes, and for the partners of their newest events."""
+
+    async def take_over(self, epoch: int) -> None:
+        """Become the one that writes, and check that the records are sound."""
+
+    async def move_on(self, stretch: Stretch, position: Position, epoch: int) -> None:
+        apply_stretch(self.predictor, self.table, stretch)
+        self.position = position
+
+
+class RedisBuild(Build):
+    """In Redis, with the table as a bounded cache. The log tells which cached records a new offset has outdated."""
+
+    def __init__(
+        self,
+        name: BuildName,
+        predictor: Predictor,
+        position: Position,
+        store: RedisStore,
+        database: Database,
+        capacity: int,
+    ) -> None:
+        super().__init__(name, predictor, predictor.table(WINDOW), position)
+        self.store, self.database, self.capacity = store, database, capacity
+        self.fresh = np.zeros(1, bool)  # by row
+
+    def _forget(self) -> None:
+        self.table, self.fresh = self.predictor.table(WINDOW), np.zeros(1, bool)
+
+    async def fetch(self, keys: Array, neighbours: int) -> None:
+        if len(self.table) > self.capacity:
+            self._forget()
+        confirmed = False
+        for _ in range(PATIENCE):
+            missing = missing_keys(self.table.traces, self.table.index.cells, self.fresh, keys, neighbours)
+            if not len(missing):
+                if confirmed or (position := await self.store.position()) == self.position:
+                    return
+                await self._follow(position)
+            elif found := await self.store.read(missing := np.unique(missing)):
+                await self._follow(found[0])
+                self._keep(missing, found[1])
+            else:
+                await asyncio.sleep(0.002)
+                continue
+            confirmed = True
+        raise UnavailableError("node memory is changing too fast to be read; try again")
+
+    def _keep(self, keys: Array, records: Array) -> None:
+        rows = self.table.admit(keys)
+        self.table.load(records)
+        if len(self.fresh) < len(self.table.traces):
+            self.fresh = np.append(self.fresh, np.zeros(len(self.table.traces) - len(self.fresh), bool))
+        self.fresh[rows] = True
+
+    async def _follow(self, position: Position) -> None:
+        start, end = self.position.offset, position.offset
+        if end < start:
+            raise UnsoundError
+        if end - start > MOST_STALE:
+            self._forget()
+        elif end > start and len(self.table):
+            stretch = await asyncio.to_thread(self._read, start, end)
+            if stretch.entries < end - start:  # some were erased meanwhile, so their nodes are not known
+                self._forget()
+            self.fresh[self.table.index.find(touched(stretch))] = False
+        self.position = position
+
+    def _read(self, start: int, end: int) -> Stretch:
+        with self.database.read() as connection:
+            return read_stretch(connection, start, end, ())
+
+    async def take_over(self, epoch: int) -> None:
+        await self.store.take_over(epoch)
+        await self._follow(await self.store.position())
+
+    async def move_on(self, stretch: Stretch, position: Position, epoch: int) -> None:
+        before, keys = self.position, touched(stretch)
+        await self.fetch(keys, self.predictor.memory.reach)
+        if self.position != before:
+            raise UnavailableError("node memory moved while a batch was being read")
+        try:
+            apply_stretch(self.predictor, self.table, stretch)
+            await self.store.write(epoch, before, position, self.table.records(self.table.index.find(keys)))
+        except BaseException:
+            self._forget()  # the cache is ahead of a write that may not have happened
+            raise
+        self.position = position
+
+
+def touched(stretch: Stretch) -> Array:
+    return np.unique(np.concatenate([stretch.events.src, stretch.events.dst, stretch.labels.node]))

@@ -1,0 +1,195 @@
+"""A build's records in Redis, or Redis Cluster.
+
+A build is a few hashes, one for each partition. Each holds its nodes' records, and a head that says which offset of
+the log they stand at, so one HMGET reads both as of one moment. Partition 0 is written last and so commits a batch.
+"""
+
+import struct
+from collections.abc import Awaitable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from redis.asyncio import Redis, RedisCluster
+from redis.exceptions import RedisClusterException, RedisError
+
+from app.errors import UnavailableError
+from app.events.times import is_live
+from app.settings import Settings
+from model.errors import check_format
+from model.events import Array
+
+FORMAT = 1
+CLUSTER_PARTITIONS = 16
+TIMEOUT_SECONDS = 2.0
+RECORDS_A_COMMAND = 2000
+
+HEAD = struct.Struct("<Hqq?")  # format, then a Position
+
+# ARGV: epoch, the head expected ("" for none), the new head, then fields and values.
+WRITE = """
+local head, epoch = unpack(redis.call('HMGET', KEYS[1], 'head', 'epoch'))
+if tonumber(epoch or 0) > tonumber(ARGV[1]) then return 'fenced' end
+if head == ARGV[3] and head ~= ARGV[2] then return 'done' end
+if (head or '') ~= ARGV[2] then return 'unsound' end
+for at = 4, #ARGV, 2000 do redis.call('HSET', KEYS[1], unpack(ARGV, at, math.min(at + 1999, #ARGV))) end
+redis.call('HSET', KEYS[1], 'head', ARGV[3], 'epoch', ARGV[1])
+return 'done'
+"""
+
+
+class Position(NamedTuple):
+    offset: int
+    newest: int  # the time of the newest event applied
+    live: bool
+
+    def after(self, time: int, arrival: int) -> "Position":
+        """With one more event."""
+        return (
+            Position(self.offset + 1, time, is_live(time, arrival))
+            if time > self.newest
+            else self._replace(offset=self.offset + 1)
+        )
+
+
+class UnsoundError(UnavailableError):
+    """The build's records are gone or out of step, so a new build is needed."""
+
+    def __init__(self) -> None:
+        super().__init__("node memory is being rebuilt; try again shortly")
+
+
+class FencedError(UnavailableError):
+    """An updater with a newer lease has written to the build."""
+
+
+def connect(settings: Settings) -> "Redis | RedisCluster | None":
+    if not settings.redis_url:
+        return None
+    kind = RedisCluster if settings.redis_cluster else Redis
+    timeouts: dict[str, Any] = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
+    return kind.from_url(settings.redis_url.get_secret_value(), **timeouts)
+
+
+async def reaching(call: Awaitable[Any]) -> Any:
+    try:
+        return await call
+    except (RedisError, RedisClusterException, OSError) as error:
+        hint = "; if this is a cluster, set CPDG_REDIS_CLUSTER=true" if "MOVED" in repr(error).upper() else ""
+        raise UnavailableError(f"Redis is not available: {error}{hint}") from error
+
+
+async def check_eviction(client: Redis | RedisCluster) -> None:
+    everywhere = {"target_nodes": RedisCluster.PRIMARIES} if isinstance(client, RedisCluster) else {}
+    info = await reaching(client.info("memory", **everywhere))
+    for server in [info] if "maxmemory_policy" in info else info.values():
+        if (policy := server["maxmemory_policy"]).startswith("allkeys"):
+            raise UnavailableError(f"Redis has maxmemory-policy {policy}, which would drop node memory: use noeviction")
+
+
+def _packed(position: Position | None) -> bytes:
+    return HEAD.pack(FORMAT, *position) if position else b""
+
+
+def _unpacked(head: bytes | None) -> Position:
+    if not head:
+        raise UnsoundError
+    check_format("node memory in Redis", int.from_bytes(head[:2], "little"), FORMAT)
+    return Position(*HEAD.unpack(head)[1:])
+
+
+def _fields(keys: Array) -> list[bytes]:
+    return np.ascontiguousarray(keys, "<i8").view("V8").tolist()  # type: ignore[no-any-return]
+
+
+class RedisStore:
+    def __init__(self, client: Redis | RedisCluster, deployment: str, build: str, record: np.dtype[Any]) -> None:
+        self.client, self.record = client, record
+        count = CLUSTER_PARTITIONS if isinstance(client, RedisCluster) else 1
+        self.hashes = [f"cpdg:{deployment}:{{{partition}}}:{build}" for partition in range(count)]
+
+    def _parts(self, keys: Array) -> Sequence[Array | slice]:
+        partition = (keys >> 16) % len(self.hashes)
+        return (
+            [np.flatnonzero(partition == at) for at in range(len(self.hashes))]
+            if len(self.hashes) > 1
+            else [slice(None)]
+        )
+
+    async def _each(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+        if len(commands) == 1:
+            return [await reaching(self.client.execute_command(*commands[0]))]  # type: ignore[no-untyped-call]
+        pipeline = self.client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        return await reaching(pipeline.execute())  # type: ignore[no-any-return]
+
+    async def position(self) -> Position:
+        return _unpacked((await self._each([("HGET", self.hashes[0], b"head")]))[0])
+
+    async def read(self, keys: Array) -> tuple[Position, Array] | None:
+        """The records that exist, and the position that they stand at; or None in the midst of a write."""
+        wanted = [(name, keys[part]) for name, part in zip(self.hashes, self._parts(keys), strict=True)]
+        replies = await self._each(
+            [("HMGET", name, b"head", *_fields(part)) for name, part in wanted if len(part) or name == self.hashes[0]]
+        )
+        positions = {_unpacked(reply[0]) for reply in replies}
+        if len(positions) > 1:
+            return None
+        return positions.pop(), np.frombuffer(b"".join(filter(None, (v for r in replies for v in r[1:]))), self.record)
+
+    def _write(
+        self, name: str, epoch: int, before: bytes, after: bytes, records: Array, *more: bytes
+    ) -> tuple[Any, ...]:
+        pairs: list[bytes] = [b""] * (2 * len(records))
+        pairs[::2], pairs[1::2] = _fields(records["traces"]["key"]), records.view(f"V{records.itemsize}").tolist()
+        return ("EVAL", WRITE, 1, name, epoch, before, after, *pairs, *more)
+
+    async def _guarded(self, commands: Sequence[tuple[Any, ...]]) -> None:
+        outcomes = set(await self._each(commands))
+        if b"fenced" in outcomes:
+            raise FencedError("another process has taken over the updater")
+        if b"unsound" in outcomes:
+            raise UnsoundError
+
+    async def write(self, epoch: int, before: Position | None, after: Position, records: Array) -> None:
+        """Move from one position to the next. Doing it twice is doing it once."""
+        old, new = _packed(before), _packed(after)
+        if len(self.hashes) > 1 and old not in (b"", new):
+            # Half a batch could not be computed again, so keep the whole where the next updater will find it.
+            await self._guarded(
+                [self._write(self.hashes[0], epoch, old, old, records[:0], b"pending", new + records.tobytes())]
+            )
+        await self._apply(epoch, old, new, records)
+
+    async def _apply(self, epoch: int, old: bytes, new: bytes, records: Array) -> None:
+        whole = records.view(f"V{records.itemsize}")
+        first, *rest = (
+            self._write(name, epoch, old, new, whole[part].view(self.record))
+            for name, part in zip(self.hashes, self._parts(records["traces"]["key"]), strict=True)
+        )
+        if rest:
+            await self._guarded(rest)
+        await self._guarded([(*first, b"pending", b"") if rest else first])
+
+    async def take_over(self, epoch: int) -> None:
+        """Fence off earlier updaters, finish what the last one left half done, and check every partition."""
+        (head,) = await self._each([("HGET", self.hashes[0], b"head")])
+        _unpacked(head)
+        nothing = np.zeros(0, self.record)
+        await self._guarded([self._write(self.hashes[0], epoch, head, head, nothing)])
+        (pending,) = await self._each([("HGET", self.hashes[0], b"pending")])
+        if pending:
+            await self._apply(epoch, head, pending[: HEAD.size], np.frombuffer(pending, self.record, offset=HEAD.size))
+            head = pending[: HEAD.size]
+        await self._apply(epoch, head, head, nothing)
+
+
+async def drop_builds(client: Redis | RedisCluster, deployment: str, before: int) -> None:
+    """By number, so that a process which wakes from a pause cannot drop a later build than its own."""
+
+    async def drop() -> None:
+        async for name in client.scan_iter(f"cpdg:{deployment}:*", count=1000):
+            if int(name.rpartition(b".")[2]) < before:
+                await client.unlink(name)
+
+    await reaching(drop())

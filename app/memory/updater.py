@@ -1,0 +1,199 @@
+"""Tails the log into node memory. Every API process runs one, and the one that holds the lease does the work."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import structlog
+from sqlalchemy import Connection
+
+from app import limits
+from app.errors import UnavailableError
+from app.memory import snapshots
+from app.memory.accuracy import LiveAccuracy
+from app.memory.active import Active
+from app.memory.builds import WINDOW, Build, BuildName
+from app.memory.store import FencedError, Position, UnsoundError, drop_builds
+from app.sql import erasure, leases, versions
+from app.sql.head import Head, change_head, read_head
+from app.sql.leases import Lease, LeaseLostError
+from app.sql.log import Stretch, read_stretch
+from app.storage import Snapshot
+from app.telemetry import APPLIED_EVENTS, UNKNOWN_FEATURES
+from model.errors import CpdgError
+
+LEASE = "updater"
+POLL_SECONDS = 0.02  # how soon another process's events are noticed
+FOLLOW_SECONDS = 0.2
+AUDIT_SECONDS = 0.5
+RETRY_SECONDS = 0.25
+
+log = structlog.get_logger()
+
+
+class Updater:
+    def __init__(self, active: Active) -> None:
+        self.active, self.accuracy = active, LiveAccuracy()
+        self.lease: Lease | None = None
+        self.wake, self.moved = asyncio.Event(), asyncio.Condition()
+        self._audited, self._failing = 0.0, False
+        self._unsound: Build | None = None
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._repeat(self._hold_lease, self.active.settings.lease_seconds / 6))
+                tasks.create_task(self._repeat(self._follow, FOLLOW_SECONDS))
+                tasks.create_task(self._repeat(self._rebuild, FOLLOW_SECONDS / 4))
+                tasks.create_task(self._repeat(self._snapshot, 2))
+                tasks.create_task(self._repeat(self._tail, 0))
+        finally:
+            if self.lease:
+                with contextlib.suppress(UnavailableError):
+                    await self.active.write(self.lease.release)
+
+    async def _repeat(self, step: Callable[[], Awaitable[object]], pause: float) -> None:
+        """Whatever goes wrong, say so once and try again."""
+        said = None
+        while True:
+            try:
+                await step()
+                said = None
+            except (LeaseLostError, FencedError):
+                self.lease = None
+            except Exception as error:
+                if not isinstance(error, UnsoundError):
+                    self.active.problem = str(error) if isinstance(error, CpdgError) else "see the log"
+                if said != (said := str(error)):
+                    log.warning(
+                        "updater_retrying", step=step.__name__, error=said, exc_info=not isinstance(error, CpdgError)
+                    )
+                await asyncio.sleep(RETRY_SECONDS)
+            await asyncio.sleep(pause)
+
+    async def _hold_lease(self) -> None:
+        active = self.active
+        if lease := self.lease:
+            await active.write(lambda connection: lease.renew(connection, report=self.accuracy.report()))
+        elif not await active.read(lambda connection: leases.is_held(connection, LEASE)):
+            self.lease = await active.write(
+                lambda connection: leases.take(connection, LEASE, active.settings.lease_seconds)
+            )
+            self._audited = 0
+
+    async def _follow(self) -> None:
+        """Load a coming version early, so that the switch to it takes no time."""
+        if version := (await self.active.refresh()).version:
+            await self.active.predictor(version)
+
+    @property
+    def _epoch(self) -> int | None:
+        """Memory in this process is its own to write. Only Redis is shared."""
+        return 0 if not self.active.redis else self.lease.epoch if self.lease else None
+
+    async def _tail(self) -> None:
+        self.wake.clear()
+        build, epoch, behind = self.active.build, self._epoch, False
+        if build and epoch is not None and build is not self._unsound:
+            try:
+                if time.monotonic() > self._audited + AUDIT_SECONDS:
+                    async with build.lock:
+                        await build.take_over(epoch)
+                    self._audited = time.monotonic()
+                behind = await self._step(build, epoch)
+                self._failing = False
+            except BaseException as error:
+                self._audited, self._failing = 0, True
+                self._unsound = build if isinstance(error, UnsoundError) else None
+                raise
+            finally:
+                async with self.moved:
+                    self.moved.notify_all()
+        if not behind:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self.wake.wait()
+
+    async def _step(self, build: Build, epoch: int) -> bool:
+        """Apply the next stretch of the log. Returns whether there is more."""
+        start = build.position.offset
+
+        def read(connection: Connection) -> tuple[Head, Stretch | None]:
+            head = read_head(connection)
+            end = min(head.offset, start + WINDOW)
+            return head, read_stretch(connection, start, end, build.predictor.features.names) if end > start else None
+
+        head, stretch = await self.active.read(read)
+        if stretch is None:
+            return False
+        async with build.lock:
+            if build.position.offset != start:
+                return True
+            newest = int(stretch.events.time.max(initial=build.position.newest))
+            await self.accuracy.sample(build, stretch.events)
+            await build.move_on(stretch, Position(min(head.offset, start + WINDOW), newest, head.live), epoch)
+        if build is self.active.build:
+            APPLIED_EVENTS.inc(len(stretch.events))
+            UNKNOWN_FEATURES.inc(stretch.unknown_features)
+        return build.position.offset < head.offset
+
+    async def _rebuild(self) -> None:
+        active, head, old, epoch, lease = self.active, self.active.head, self.active.build, self._epoch, self.lease
+        opening = active.redis and not old and head.build and BuildName.of(head.build).version == head.version
+        if epoch is None or not head.version or opening:
+            return
+        if old and old is not self._unsound and old.name[:2] == (head.version, head.erasures):
+            return
+        build = await active.make_build(head.version, epoch)
+        while await self._step(build, epoch):
+            pass
+
+        def commit(connection: Connection) -> None:
+            if active.redis and lease:
+                lease.renew(connection)
+            change_head(connection, build=str(build.name))
+            erasure.note_rebuilt(connection, build.name.erasures)
+
+        # The old build stands still for the last stretch, so that no answer after the switch is behind one before it.
+        async with old.lock if old else contextlib.nullcontext():
+            while await self._step(build, epoch):
+                pass
+            await active.switch(build, commit)
+            self._unsound, self._failing = None, False
+            if active.redis:
+                await drop_builds(active.redis, head.deployment, build.name.number)
+        log.info("serving", version=build.name.version, offset=build.position.offset, build=str(build.name))
+
+    async def _snapshot(self) -> None:
+        active, build = self.active, self.active.build
+        if self.lease and build:
+            version = await active.read(lambda connection: versions.get(connection, build.name.version))
+            since = build.position.offset - Snapshot.named(version.snapshot).offset if version.snapshot else 0
+            if since >= active.settings.snapshot_after_events:
+                await asyncio.to_thread(
+                    snapshots.renew, active.database, active.storage, version.version, build.predictor
+                )
+
+    async def applied(self, offset: int) -> bool:
+        """Wait, within a bound, until queries see the log up to this offset."""
+        self.wake.set()
+        with contextlib.suppress(TimeoutError, UnavailableError):
+            async with asyncio.timeout(limits.SECONDS_TO_APPLY):
+                while (build := self.active.build) and build is not self._unsound:
+                    if self._epoch is None:
+                        if await self.active.applied_offset() >= offset:
+                            return True
+                        await asyncio.sleep(POLL_SECONDS / 4)
+                    elif build.position.offset >= offset:
+                        return True
+                    elif self._failing:
+                        break
+                    else:
+                        async with self.moved:
+                            await self.moved.wait()
+        return False
+
+    def live_accuracy(self, connection: Connection) -> Any:
+        return self.accuracy.report() if self._epoch is not None else leases.holder_report(connection, LEASE)

@@ -1,0 +1,110 @@
+"""What the model is shown about a node or a pair, in words that a person can check against the log."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from app.events.schema import ITEM, USER, full_id
+from app.events.times import iso
+from app.memory.active import Active
+from app.serving.answers import answer, link_scores
+from app.serving.moments import query_time
+from app.serving.queries import Answer
+from app.sql import nodes
+from model.backbone.embeddings import AttentionEmbedding
+from model.events import Array, node_keys
+from model.predictor import Predictor
+from model.state.replay import look
+from model.state.table import Table
+from model.traces.record import PARTNERS
+
+
+def _activity(node: Any) -> dict[str, Any]:
+    seen = bool(node["count"])
+    return {
+        "events": int(node["count"]),
+        "as_source": int(node["count_as"][1]),
+        "as_destination": int(node["count_as"][0]),
+        "first": iso(int(node["first"])) if seen else None,
+        "last": iso(int(node["last"])) if seen else None,
+    }
+
+
+def _partners(node: Any) -> dict[int, dict[str, Any]]:
+    """By key, newest first."""
+    slots = np.argsort(-node["partner_last"][: min(node["distinct"], PARTNERS)], kind="stable")
+    return {
+        int(node["partner_key"][slot]): {
+            "sent": int(node["partner_count"][slot, 1]),
+            "received": int(node["partner_count"][slot, 0]),
+            "last": iso(int(node["partner_last"][slot])),
+        }
+        for slot in slots
+    }
+
+
+@torch.inference_mode()
+def _attended(predictor: Predictor, table: Table, rows: Array, time: int) -> list[dict[int, float]]:
+    """For each node, the weight that attention gave each recent partner, over heads and repeated events."""
+    encoder = predictor.links.encoder
+    if not isinstance(encoder.embedding, AttentionEmbedding):
+        return [{} for _ in rows]
+    view, attention = look(predictor, table, rows[None], np.array([time])), encoder.embedding.attention
+    weights = attention.weights(attention.queries(encoder.own(view)), view.tokens[0]).mean(1).tolist()
+    attended: list[dict[int, float]] = []
+    for node, shares in zip(table.traces[rows], weights, strict=True):
+        attended.append({})
+        for key, share in zip(
+            node["partner_key"][node["recent_partner"]].tolist()[: node["count"]], shares, strict=False
+        ):
+            attended[-1][key] = attended[-1].get(key, 0) + share
+    return attended
+
+
+async def explained_score(active: Active, src: str, dst: str, at: int | None) -> tuple[Answer, dict[str, Any]]:
+    keys = node_keys([full_id(src, USER, active.head.bipartite), full_id(dst, ITEM, active.head.bipartite)])
+    async with active.holding(keys) as build:
+        rows, time = active.rows(build, keys), query_time(build, at)
+        score = answer(link_scores, build.predictor, build.table, rows[None], np.array([time])).tolist()
+        records, attended = build.table.traces[rows], _attended(build.predictor, build.table, rows, time)
+    ours, theirs = map(_partners, records)
+    names = await active.read(lambda connection: nodes.names(connection, {*ours, *theirs}))
+    seen_by_them = theirs.get(int(keys[0]))
+    mirrored = seen_by_them and {**seen_by_them, "sent": seen_by_them["received"], "received": seen_by_them["sent"]}
+    evidence: dict[str, Any] = {
+        "meetings": (ours.get(int(keys[1])) or mirrored) if rows.all() else None,
+        "shared_partners": [names[key] for key in ours if key in theirs and key in names],
+    }
+    for side, record, weights in zip(("src", "dst"), records, attended, strict=True):
+        heaviest = sorted(weights.items(), key=lambda item: -item[1])
+        evidence[side] = _activity(record) | {
+            "attended": [{"node": names[k], "weight": w} for k, w in heaviest if k in names]
+        }
+    cold = [name for name, record in zip((src, dst), records, strict=True) if not record["count"]]
+    return Answer(score, build, iso(time), list(dict.fromkeys(cold))), evidence
+
+
+async def neighbourhood(active: Active, name: str, partners: int, beyond: int) -> dict[str, Any]:
+    """A node's activity and newest partners, each with a few of its own."""
+    ids = [full_id(name, prefix, active.head.bipartite) for prefix in (USER, ITEM)]
+    keys = node_keys(ids)
+    async with active.holding(keys, neighbours=False) as build:
+        records = build.table.traces[active.rows(build, keys)]
+        side = int(not records[0]["count"] and records[1]["count"] > 0)
+        near = dict(list(_partners(records[side]).items())[:partners])
+        await build.fetch(near_keys := np.array(list(near), np.int64), 0)
+        further = [list(_partners(record)) for record in build.table.traces[active.rows(build, near_keys)]]
+    further = [[key for key in theirs if key != keys[side]][:beyond] for theirs in further]
+    names = await active.read(
+        lambda connection: nodes.names(connection, {*near, *(key for theirs in further for key in theirs)})
+    )
+    return {
+        "node": ids[side],
+        **_activity(records[side]),
+        "partners": [
+            {"node": names[key], **meetings, "partners": [names[other] for other in theirs if other in names]}
+            for (key, meetings), theirs in zip(near.items(), further, strict=True)
+            if key in names
+        ],
+    }

@@ -1,0 +1,96 @@
+"""Takes events and labels in: durable first, then applied."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from pydantic import ValidationError
+from typing_extensions import TypedDict
+
+from app import limits
+from app.events.lines import numbered_lines
+from app.events.schema import EVENT, Event, PostedLabel, one_line
+from app.memory.updater import Updater
+from app.serving.coalescer import Coalescer
+from app.sql.append import Batch, Receipt, append_events
+from app.sql.labels import append_labels
+from app.telemetry import ACCEPTED_EVENTS
+
+EVENTS_A_COMMIT = 5000
+
+
+class Rejection(TypedDict):
+    line: int
+    error: str
+
+
+class Stored(TypedDict):
+    accepted: int
+    duplicates: int
+    rejected: list[Rejection]
+    rejected_total: int
+    offset: int
+    applied: bool
+
+
+class Ingest:
+    def __init__(self, updater: Updater) -> None:
+        self.updater, self.active = updater, updater.active
+        self.commits = Coalescer(self._commit, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
+
+    async def _commit(self, batches: list[Batch]) -> list[Receipt]:
+        receipts = await self.active.write(
+            lambda connection: append_events(connection, batches, self.active.settings.bipartite)
+        )
+        ACCEPTED_EVENTS.inc(sum(receipt.accepted for receipt in receipts))
+        self.updater.wake.set()
+        return receipts
+
+    async def _stored(self, receipt: Receipt, rejected: list[Rejection], total: int) -> Stored:
+        return Stored(
+            accepted=receipt.accepted,
+            duplicates=receipt.duplicates,
+            rejected=rejected[: limits.REJECTIONS_LISTED],
+            rejected_total=total,
+            offset=receipt.offset,
+            applied=await self.updater.applied(receipt.offset),
+        )
+
+    async def events(self, events: Sequence[Event], *, allow_gap: bool) -> Stored:
+        """All or nothing."""
+        receipt = await self.commits.submit(Batch(events, allow_gap=allow_gap), len(events))
+        for position, error in receipt.refused[:1]:
+            raise type(error)(f"{f'[{position}].' if len(events) > 1 else ''}{error}. Nothing was stored")
+        return await self._stored(receipt, [], 0)
+
+    async def stream(self, chunks: AsyncIterator[bytes], *, allow_gap: bool) -> Stored:
+        """NDJSON. Each chunk's lines are stored before the next is read, and a bad line is skipped alone."""
+        total, refused = Receipt(offset=self.active.head.offset), 0
+        rejected: list[Rejection] = []
+        async for lines in numbered_lines(chunks, limits.LINE_BYTES):
+            numbers, events, problems = [], [], []
+            for number, line in lines:
+                try:
+                    if line is None:
+                        problems.append(
+                            Rejection(line=number, error=f"a line may have at most {limits.LINE_BYTES} bytes")
+                        )
+                        continue
+                    events.append(EVENT.validate_json(line))
+                    numbers.append(number)
+                except ValidationError as error:
+                    problems.append(Rejection(line=number, error=one_line(error.errors())))
+            if events:
+                # Keep just behind the updater, so that a fast sender cannot leave every other client's events unapplied.
+                await self.updater.applied(total.offset - EVENTS_A_COMMIT)
+                receipt = await self.commits.submit(Batch(events, atomic=False, allow_gap=allow_gap), len(events))
+                total = Receipt(
+                    total.accepted + receipt.accepted, total.duplicates + receipt.duplicates, [], receipt.offset
+                )
+                problems += [Rejection(line=numbers[position], error=str(error)) for position, error in receipt.refused]
+            refused += len(problems)
+            rejected = (rejected + sorted(problems, key=lambda problem: problem["line"]))[: limits.REJECTIONS_LISTED]
+        return await self._stored(total, rejected, refused)
+
+    async def labels(self, labels: Sequence[PostedLabel]) -> Stored:
+        receipt = await self.active.write(lambda connection: append_labels(connection, labels))
+        rejected = [Rejection(line=position + 1, error=str(error)) for position, error in receipt.refused]
+        return await self._stored(receipt, rejected, len(rejected))

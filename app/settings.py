@@ -1,0 +1,76 @@
+"""Settings, from CPDG_* environment variables or a .env file."""
+
+import contextlib
+import ipaddress
+import os
+import secrets
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from app.events.times import Duration
+
+NO_FILE = "CPDG_IGNORE_ENV_FILE"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="CPDG_", env_file=".env", env_ignore_empty=True, extra="ignore")
+
+    home: Path = Path("cpdg-data")
+    database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
+    redis_cluster: bool = False
+    models_url: str | None = None
+    admin_key: SecretStr | None = None
+    api_key: SecretStr | None = None
+    bipartite: bool | None = None
+    keep_versions: Annotated[int, Field(ge=2)] = 5
+    retrain_every: Duration = 0
+    retrain_after_events: Annotated[int, Field(ge=0)] = 0
+    snapshot_after_events: Annotated[int, Field(ge=1)] = 200_000
+    cached_nodes: Annotated[int, Field(ge=1)] = 200_000
+    trainer_ranks: Annotated[int, Field(ge=0)] = 0
+    lease_seconds: Annotated[float, Field(ge=1)] = 6
+
+    def folder(self) -> Path:
+        """The data folder, which only its owner may enter if this makes it."""
+        home = self.home.expanduser().resolve()
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return home
+
+    def environment(self) -> dict[str, str]:
+        """The variables that give a child process these same settings. An empty one counts as unset."""
+        values = {name: value.get_secret_value() if isinstance(value, SecretStr) else value for name, value in self}
+        values["home"] = self.folder()
+        return {f"CPDG_{name.upper()}": "" if value is None else str(value) for name, value in values.items()} | {
+            NO_FILE: "1"
+        }
+
+    @classmethod
+    def load(cls) -> Self:
+        return cls(_env_file=None) if os.environ.get(NO_FILE) else cls()  # type: ignore[call-arg]
+
+    @property
+    def admin_key_file(self) -> Path:
+        return self.folder() / "admin.key"
+
+    def admin_secret(self) -> str:
+        if self.admin_key:
+            return self.admin_key.get_secret_value()
+        if not self.admin_key_file.exists():
+            draft = self.folder() / f"admin.key.{secrets.token_hex(4)}"
+            draft.touch(0o600)
+            draft.write_text(secrets.token_urlsafe(32) + "\n")
+            with contextlib.suppress(FileExistsError):  # a link, unlike a rename, lets the first of several workers win
+                os.link(draft, self.admin_key_file)
+            draft.unlink()
+        return self.admin_key_file.read_text().strip()

@@ -1,0 +1,1 @@
+"""All SQL: the log, jobs, versions and leases."""

@@ -1,0 +1,51 @@
+"""The row that says where the log ends and what should serve."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import Connection, select, update
+
+from app.sql.tables import head
+
+READ = select(head)
+LOCK = READ.with_for_update()
+CHANGE = update(head)
+
+
+@dataclass
+class Head:
+    deployment: str
+    offset: int
+    events: int
+    labels: int
+    newest: int | None
+    live: bool
+    bipartite: bool | None
+    erasures: int
+    last_job: int
+    last_version: int
+    last_import: int
+    last_build: int
+    version: str | None
+    build: str | None
+
+
+def read_head(connection: Connection) -> Head:
+    return Head(*connection.execute(READ).one())
+
+
+def lock_head(connection: Connection) -> Head:
+    return Head(*connection.execute(LOCK).one())
+
+
+def change_head(connection: Connection, **values: Any) -> None:
+    connection.execute(CHANGE, values)
+
+
+def next_number(
+    connection: Connection, counter: Literal["last_job", "last_version", "last_import", "last_build"]
+) -> int:
+    """Never given twice, whatever is deleted."""
+    number: int = getattr(lock_head(connection), counter) + 1
+    change_head(connection, **{counter: number})
+    return number

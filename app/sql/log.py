@@ -1,0 +1,98 @@
+"""Reads the log back as the model's columns."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from pydantic_core import from_json
+from sqlalchemy import Connection, bindparam, select
+
+from app.events.columns import commonest_features, feature_columns, text_column
+from app.sql.database import Database
+from app.sql.tables import events, labels
+from model.events import NO_EVENT, NOTHING, UNSTATED, Array, Dataset, Events, Labels
+
+CHUNK = 100_000
+FEATURE_SAMPLE = 20_000
+
+_e, _l = events.c, labels.c
+EVENTS = (
+    select(_e.offset, _e.src, _e.dst, _e.time, _e.features, _e.label, _e.field)
+    .where(_e.offset > bindparam("start"), _e.offset <= bindparam("end"))
+    .order_by(_e.offset)
+)
+LABELS = (
+    select(_l.node, _l.time, _l.event, _l.value, _l.known, _l.replaces)
+    .where(_l.offset > bindparam("start"), _l.offset <= bindparam("end"))
+    .order_by(_l.offset)
+)
+
+
+class Stretch(NamedTuple):
+    """Consecutive entries of the log. Its labels name their events by offset."""
+
+    events: Events
+    labels: Labels
+    offsets: Array = NOTHING  # of the events
+    entries: int = 0
+    unknown_features: int = 0  # events with a feature that was not asked for
+
+
+def read_stretch(connection: Connection, start: int, end: int, features: Collection[str]) -> Stretch:
+    """The entries after offset `start`, up to and including `end`."""
+    bounds = {"start": start, "end": end}
+    rows = connection.execute(EVENTS, bounds).all()
+    offset, src, dst, time, texts, values, fields = zip(*rows, strict=True) if rows else [()] * 7
+    offsets, *columns = np.array([offset, src, dst, time], np.int64)
+    parsed = from_json(f"[{','.join(text or 'null' for text in texts)}]") if any(texts) else [None] * len(rows)
+    read = Events(*columns, *feature_columns(parsed, features), text_column(fields) if any(fields) else None)  # type: ignore[call-arg]
+    riding = Labels.of_events(read, text_column(values))
+    found = replace(riding, event=offsets[riding.event])
+    if len(rows) < end - start and (apart := connection.execute(LABELS, bounds).all()):
+        node, time, event, value, known, replaces = zip(*apart, strict=True)
+        posted = Labels(
+            np.array(node, np.int64),
+            np.array(time, np.int64),
+            np.array([NO_EVENT if each is None else each for each in event], np.int64),
+            text_column(value),
+            np.array([UNSTATED if each is None else each for each in known], np.int64),
+            text_column(replaces),
+        )
+        found = Labels.join([found, posted])
+    names = set(features)
+    return Stretch(
+        read,
+        found,
+        offsets,
+        len(rows) + len(found) - len(riding),
+        sum(not names.issuperset(each) for each in parsed if each),
+    )
+
+
+def feature_names(connection: Connection, end: int) -> list[str]:
+    """The commonest, in a sample from all along the log and from its newest events."""
+    sampled = (_e.offset % (end // FEATURE_SAMPLE + 1) == 0) | (_e.offset > end - FEATURE_SAMPLE)
+    texts = connection.scalars(select(_e.features).where(_e.offset <= end, _e.features.is_not(None), sampled))
+    return commonest_features(map(from_json, texts.all()))
+
+
+def read_dataset(
+    database: Database,
+    end: int,
+    features: Collection[str] | None = None,
+    note: Callable[[float], None] = lambda done: None,
+) -> Dataset:
+    """The whole log up to an offset, in its own order. `note` hears the share read so far."""
+    if features is None:
+        with database.read() as connection:
+            features = feature_names(connection, end)
+    parts = []
+    for start in range(0, max(end, 1), CHUNK):
+        note(start / max(end, 1))
+        with database.read() as connection:
+            parts.append(read_stretch(connection, start, min(start + CHUNK, end), features))
+    offsets, found = np.concatenate([part.offsets for part in parts]), Labels.join([part.labels for part in parts])
+    found = found[(found.event == NO_EVENT) | np.isin(found.event, offsets)]  # an erasure may have run meanwhile
+    positions = np.where(found.event == NO_EVENT, NO_EVENT, np.searchsorted(offsets, found.event))
+    return Dataset(Events.join([part.events for part in parts]), replace(found, event=positions))

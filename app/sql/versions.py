@@ -1,0 +1,55 @@
+"""The registry of model versions."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from app.errors import ConflictError, NotFoundError
+from app.events.times import now
+from app.sql.head import change_head, lock_head
+from app.sql.tables import versions
+
+Version = Row[Any]
+
+
+def add(connection: Connection, **values: Any) -> None:
+    connection.execute(insert(versions).values(created=now(), **values))
+
+
+def get(connection: Connection, name: str) -> Version:
+    if not (version := connection.execute(select(versions).where(versions.c.version == name)).first()):
+        raise NotFoundError(f"there is no version {name!r}; `cpdg models` and GET /admin/models list them")
+    return version
+
+
+def newest_first(connection: Connection) -> list[Version]:
+    return list(connection.execute(select(versions).order_by(versions.c.created.desc())))
+
+
+def activate(connection: Connection, name: str) -> None:
+    lock_head(connection)
+    get(connection, name)
+    connection.execute(update(versions).where(versions.c.version == name).values(activated=now()))
+    change_head(connection, version=name)
+
+
+def previous(connection: Connection) -> str:
+    """The version that served before the present one."""
+    served = select(versions.c.version).where(versions.c.activated.is_not(None)).order_by(versions.c.activated.desc())
+    if not (name := connection.scalar(served.offset(1).limit(1))):
+        raise ConflictError("no earlier version has served, so there is nothing to roll back to")
+    return str(name)
+
+
+def set_snapshot(connection: Connection, name: str, snapshot: str | None) -> None:
+    connection.execute(update(versions).where(versions.c.version == name).values(snapshot=snapshot))
+
+
+def prune(connection: Connection, keep: int) -> list[str]:
+    """Forget all but `keep` versions, and return those forgotten. The last two that served go last."""
+    head, rows = lock_head(connection), newest_first(connection)
+    served = sorted((row for row in rows if row.activated), key=lambda row: -row.activated)[:2]
+    order = list(dict.fromkeys(row.version for row in (*served, *rows)))
+    old = [name for name in order[keep:] if name != rows[0].version and not (head.build or "").startswith(f"{name}.")]
+    connection.execute(delete(versions).where(versions.c.version.in_(old)))
+    return old

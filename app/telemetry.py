@@ -1,0 +1,65 @@
+"""Structured logs and Prometheus metrics."""
+
+import collections
+import os
+import sys
+from collections.abc import Iterable
+
+import structlog
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+REGISTRY = CollectorRegistry()
+LATENCIES = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)
+
+REQUEST_SECONDS = Histogram(
+    "cpdg_request_seconds", "Time to answer a request", ["route", "status"], buckets=LATENCIES, registry=REGISTRY
+)
+ACCEPTED_EVENTS = Counter("cpdg_accepted_events", "Events stored through POST /events", registry=REGISTRY)
+APPLIED_EVENTS = Counter("cpdg_applied_events", "Events applied to node memory", registry=REGISTRY)
+UNKNOWN_FEATURES = Counter(
+    "cpdg_unknown_feature_events", "Applied events with a feature that the model does not know", registry=REGISTRY
+)
+QUERIED_NODES = Counter("cpdg_queried_nodes", "Nodes named in queries", registry=REGISTRY)
+COLD_NODES = Counter("cpdg_cold_nodes", "Nodes named in queries that had no event", registry=REGISTRY)
+SCORES = Counter("cpdg_scores", "Link scores served, by the tenth that they fall in", ["from"], registry=REGISTRY)
+SCORES_BY_TENTH = [SCORES.labels(f"{tenth / 10}") for tenth in range(10)]
+
+
+def note_scores(scores: list[float]) -> None:
+    for tenth, count in collections.Counter(int(score * 9.999) for score in scores).items():
+        SCORES_BY_TENTH[tenth].inc(count)
+
+
+class Readings:
+    """Gauges that are read from the database at each scrape, and so are the same in every process."""
+
+    def __init__(self, gauges: dict[tuple[str, str], float | None], jobs: dict[str, int]) -> None:
+        self.gauges, self.jobs = gauges, jobs
+
+    def collect(self) -> Iterable[Metric]:
+        yield from (GaugeMetricFamily(*about, value=value) for about, value in self.gauges.items() if value is not None)
+        states = GaugeMetricFamily("cpdg_jobs", "Training jobs by state", labels=["state"])
+        for state, count in self.jobs.items():
+            states.add_metric([state], count)
+        yield states
+
+
+def exposition(readings: Readings) -> bytes:
+    counted = REGISTRY
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        counted = CollectorRegistry()
+        multiprocess.MultiProcessCollector(counted)  # type: ignore[no-untyped-call]
+    return generate_latest(counted) + generate_latest(readings)
+
+
+def configure_logs() -> None:
+    """One JSON object a line on standard error, or plain lines at a terminal."""
+    plain = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+    ending = (
+        [plain] if sys.stderr.isatty() else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    )
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *ending],  # type: ignore[list-item]
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

@@ -1,0 +1,3 @@
+from cpdg.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""The commands, and what a user's mistake looks like."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from cpdg import data, models, running
+from model.errors import CpdgError
+
+cli = typer.Typer(
+    help="Train a temporal graph model on an event log, and serve it live.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+for command in (running.demo, running.serve, running.worker):
+    cli.command()(command)
+cli.command("import")(data.import_files)
+for command in (models.train, models.evaluate, models.models, models.activate, models.rollback):
+    cli.command()(command)
+for command in (data.export, data.imports, data.undo_import, data.erase, data.backup, data.restore):
+    cli.command()(command)
+
+
+@cli.callback(invoke_without_command=True)
+def options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
+        from importlib.metadata import version as installed
+
+        print(installed("cpdg"))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that both unwind, and stop their children
+    try:
+        cli(prog_name="cpdg")
+    except (CpdgError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,91 @@
+"""What several commands take, and what they open."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from app.errors import InvalidError
+from app.events.files.options import Options
+
+if TYPE_CHECKING:
+    from app.settings import Settings
+    from app.sql.database import Database
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A training setting; see docs/settings.md.")
+]
+
+FILE_OPTIONS = {
+    "src": "The column of sources, by name or by number from 1.",
+    "dst": "The column of destinations.",
+    "time": "The column of times, or a date and a time-of-day column as A,B.",
+    "label": "The column of the source's class.",
+    "field": "The column of domains, for field transfer.",
+    "features": "Feature columns, as A,B or a pattern such as 'f*'.",
+    "categories": "Feature columns to treat as text even where they hold numbers.",
+    "id": "Columns that together name an event, so that overlapping files add nothing twice.",
+    "node": "In a file of labels, the column of nodes.",
+    "event": "In a file of labels, the column of event ids.",
+    "known": "In a file of labels, the column of when each became known.",
+    "bipartite": "Whether sources and destinations are two kinds of node.",
+    "where": 'Keep the rows for which this SQL holds, such as "Quantity > 0".',
+    "date_order": "How to read 01/02/03.",
+    "time_format": "seconds, milliseconds, microseconds, days, excel, or a strptime pattern.",
+    "decimal": "The decimal mark.",
+    "encoding": "The text encoding.",
+    "skip_bad_rows": "Leave unusable rows out instead of stopping.",
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command an option for each field of its `options` parameter."""
+    fields = [field for field in dataclasses.fields(Options) if field.name in FILE_OPTIONS]
+    signature = inspect.signature(command)
+
+    @functools.wraps(command)
+    def wrapped(**given: Any) -> None:
+        command(options=Options(**{field.name: given.pop(field.name) for field in fields}), **given)
+
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "options"] + [
+        inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=field.default,
+            annotation=Annotated[field.type, Option(help=FILE_OPTIONS[field.name])],
+        )
+        for field in fields
+    ]
+    wrapped.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapped
+
+
+def parse_changes(changes: list[str] | None) -> dict[str, str]:
+    if malformed := [change for change in changes or () if "=" not in change]:
+        raise InvalidError(f"--set takes KEY=VALUE, not {malformed[0]!r}")
+    return dict(change.split("=", 1) for change in changes or ())
+
+
+def load_settings() -> "Settings":
+    from pydantic import ValidationError
+
+    from app.settings import Settings
+
+    try:
+        return Settings.load()
+    except ValidationError as error:
+        raise InvalidError(
+            "; ".join(f"CPDG_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
+        ) from None
+
+
+def open_log() -> tuple["Settings", "Database"]:
+    from app.sql.database import Database
+
+    settings = load_settings()
+    return settings, Database.of(settings)

@@ -1,0 +1,27 @@
+"""Whether a new model is clearly worse than the one that serves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from model.events import Array
+
+FEWEST = 10  # of each kind of case
+TOLERATED_DROP = 0.01
+RESAMPLES = 50
+METRICS: dict[str, Callable[..., float]] = {"ap": average_precision_score, "auc": roc_auc_score}
+
+
+def compare(metric: str, truth: Array, new: Array, serving: Array) -> dict[str, Any] | None:
+    """On the same cases. Clearly worse is a drop of over 0.01 that is also over two bootstrap standard errors."""
+    if min(truth.sum(), (~truth).sum()) < FEWEST:
+        return None
+    measure, random = METRICS[metric], np.random.default_rng(0)
+    ours, theirs = float(measure(truth, new)), float(measure(truth, serving))
+    if worse := theirs - ours > TOLERATED_DROP:
+        weights = (random.exponential(size=len(truth)) for _ in range(RESAMPLES))
+        drops = [measure(truth, serving, sample_weight=w) - measure(truth, new, sample_weight=w) for w in weights]
+        worse = bool(theirs - ours > 2 * np.std(drops))
+    return {"metric": metric, "new": ours, "serving": theirs, "cases": len(truth), "clearly_worse": worse}

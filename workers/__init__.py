@@ -1,0 +1,1 @@
+"""The trainer: claims jobs, trains each in a child process, and publishes versions."""

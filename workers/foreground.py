@@ -1,0 +1,62 @@
+"""Trains for someone who is waiting. It is a job like any other, which this process takes itself."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from app.admin import Retrain, request_training
+from app.errors import InvalidError
+from app.settings import Settings
+from app.sql import jobs
+from app.sql.database import Database
+from model.errors import TrainingError
+from model.training.watch import Progress
+from workers.supervisor import POLL_SECONDS, supervise
+
+
+def _encoder(path: Path) -> Any:
+    from safetensors import SafetensorError
+
+    from model.version import load_model
+
+    path = path / "pretrained.safetensors" if path.is_dir() else path
+    try:
+        return str(path.resolve()), load_model(path.read_bytes())[0].config
+    except (SafetensorError, KeyError):
+        raise InvalidError(f"{path} is not a CPDG model") from None
+
+
+def train_now(
+    settings: Settings,
+    database: Database,
+    request: Retrain,
+    pretrained: Path | None,
+    show: Callable[[dict[str, Any]], None],
+) -> jobs.Job:
+    encoder = _encoder(pretrained) if pretrained else None
+    with database.write() as connection:
+        job = request_training(connection, request, encoder)
+        lease = jobs.claim(connection, job.id, settings.lease_seconds)
+
+    def follow(job: jobs.Job) -> None:
+        show(job.progress or asdict(Progress("starting")))
+
+    try:
+        while job.state in jobs.OPEN:
+            if lease:
+                supervise(settings, database, job.id, lease, follow)
+            else:  # a worker is already doing the same
+                follow(job)
+                time.sleep(POLL_SECONDS)
+            with database.write() as connection:
+                lease, job = jobs.claim(connection, job.id, settings.lease_seconds), jobs.get(connection, job.id)
+    except KeyboardInterrupt:
+        if lease:
+            with database.write() as connection:
+                jobs.cancel(connection, job.id)
+        raise
+    if job.state != "succeeded":
+        raise TrainingError(job.error or "the job was cancelled")
+    return job

@@ -1,0 +1,51 @@
+"""Writes a job's progress to its row, and its epochs to storage."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from upath import UPath
+
+from app.errors import UnavailableError
+from app.sql import jobs
+from app.sql.database import Database
+from app.sql.leases import Lease, LeaseLostError
+from app.storage import Storage
+from model.training.watch import Progress, Watch
+
+PAUSE_SECONDS = 0.5
+MOST_POINTS = 400
+
+
+class JobWatch(Watch):
+    def __init__(self, database: Database, storage: Storage, job: jobs.Job, lease: Lease) -> None:
+        self.database, self.storage, self.job, self.lease = database, storage, job, lease
+        self.losses: list[dict[str, Any]] = job.losses or []
+        self.written, self.stage = 0.0, ""
+
+    def note(self, progress: Progress) -> None:
+        if progress.stage == self.stage and progress.done < 1 and time.monotonic() < self.written + PAUSE_SECONDS:
+            return
+        self.written, self.stage = time.monotonic(), progress.stage
+        if progress.loss is not None:
+            earlier = [
+                point for point in self.losses if point["stage"] != progress.stage or point["done"] < progress.done
+            ]
+            point = {"stage": progress.stage, "done": progress.done, "loss": progress.loss}
+            self.losses = [*(earlier[::2] if len(earlier) >= MOST_POINTS else earlier), point]
+        with contextlib.suppress(UnavailableError), self.database.write() as connection:
+            self.lease.renew(connection)
+            if not jobs.change(connection, self.job.id, progress=asdict(progress), losses=self.losses):
+                raise LeaseLostError("the job was cancelled")
+
+    def _file(self, stage: str) -> UPath:
+        # Epochs count only for the log that they were trained on.
+        return self.storage.job_folder(self.job.id) / f"{self.job.offset}-{self.job.erasures}-{stage}.safetensors"
+
+    def keep(self, stage: str, epoch: Callable[[], bytes]) -> None:
+        self.storage.write(self._file(stage), epoch())
+
+    def kept(self, stage: str) -> bytes | None:
+        return self._file(stage).read_bytes() if self._file(stage).exists() else None

@@ -1,0 +1,67 @@
+"""Makes a trained model a version, and decides whether it should serve."""
+
+from dataclasses import asdict
+
+from app.events.times import now
+from app.settings import Settings
+from app.sql import jobs, versions
+from app.sql.database import Database
+from app.sql.head import lock_head, next_number
+from app.sql.leases import Lease, LeaseLostError
+from app.storage import Storage
+from model.predictor import Predictor
+from model.training.pipeline import Trained
+
+
+def objections(trained: Trained, serving: Predictor | None) -> list[str]:
+    found, ours = [], trained.model.predictor.question
+    for head, result in trained.report.get("comparison", {}).items():
+        if result and result["clearly_worse"]:
+            measure = f"{head} {result['metric'].upper()}"
+            found.append(f"its {measure} is {result['new']:.3f} against the serving version's {result['serving']:.3f}")
+    if serving and serving.question and not ours:
+        found.append(f"it has no classifier, as {trained.model.predictor.no_classifier}")
+    elif serving and serving.question and ours and (lost := set(serving.question.classes) - set(ours.classes)):
+        found.append(f"it lacks the classes {sorted(lost)}")
+    return found
+
+
+def publish(
+    settings: Settings, database: Database, job: jobs.Job, lease: Lease, trained: Trained, serving: Predictor | None
+) -> None:
+    storage, model, pretrained = Storage.of(settings), trained.model, trained.pretrained
+    with database.write() as connection:
+        name = f"v{next_number(connection, 'last_version')}"
+    reasons = objections(trained, serving) if job.request["activate"] == "auto" else []
+    reasons += ["that was not asked for"] * (job.request["activate"] == "never")
+    try:
+        storage.save_model(name, model.predictor, model.through)
+        if pretrained:
+            storage.save_model(name, pretrained.predictor, pretrained.through, pretrained=True)
+        snapshot = storage.save_snapshot(name, trained.table, job.offset, job.erasures)
+        with database.write() as connection:
+            erasures = lock_head(connection).erasures
+            lease.renew(connection)
+            versions.add(
+                connection,
+                version=name,
+                trained_through=model.through,
+                offset=job.offset,
+                config=asdict(model.predictor.config),
+                metrics=trained.report,
+                pretrained=pretrained is not None,
+                snapshot=snapshot.name if erasures == job.erasures else None,
+            )
+            if not reasons:
+                versions.activate(connection, name)
+            note = f"{name} is kept but not activated: {'; '.join(reasons)}" if reasons else None
+            outcome = {"version": name, "activated": not reasons, "note": note, "metrics": trained.report}
+            if not jobs.change(connection, job.id, state="succeeded", finished=now(), progress=None, **outcome):
+                raise LeaseLostError("the job was cancelled")
+            forgotten = versions.prune(connection, settings.keep_versions)
+    except (LeaseLostError, OSError):
+        storage.remove(storage.root / name)
+        raise
+    storage.drop_snapshots(name, (erasures, 0))
+    for old in forgotten:
+        storage.remove(storage.root / old)
