@@ -39,8 +39,8 @@ class Config:
     width: int = setting(64, "Size of memory and embeddings", 4, 512)
     heads: int = setting(2, "Attention heads", 1, 8)
     neighbours: int = setting(10, "Recent events that attention reads", 1, RECENT)
-    traces: bool = setting(True, "Show the model activity, pair history, tallies and walk sketches")
-    vectors: int = setting(16384, "Most frequent nodes that get a learned vector", 0, 1_000_000)
+    traces: bool = setting(True, "Show the model activity, pair history, tallies and paths")
+    vectors: int = setting(256, "Most frequent nodes that get a learned vector", 0, 1_000_000)
     vector_dropout: float = setting(0.3, "Share of learned vectors hidden in training", 0, 1)
 
     pretrain_epochs: int = setting(4, "Passes over the pre-training events; 0 skips pre-training", 0, 1000)

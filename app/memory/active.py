@@ -13,7 +13,7 @@ from app import limits
 from app.errors import UnavailableError
 from app.memory import snapshots
 from app.memory.builds import Build, BuildName, RedisBuild
-from app.memory.store import RECORDS_A_COMMAND, Position, RedisStore, UnsoundError, check_eviction, connect
+from app.memory.store import CLUSTER_PARTITIONS, RECORDS_A_COMMAND, Position, RedisStore, UnsoundError, check_eviction, connect
 from app.memory.warm_up import warm_up
 from app.settings import Settings
 from app.sql import erasure
@@ -128,7 +128,8 @@ class Active:
 
     def _in_redis(self, name: BuildName, predictor: Predictor, position: Position) -> RedisBuild:
         assert self.redis
-        store = RedisStore(self.redis, self.head.deployment, str(name), record_type(predictor.memory.size))
+        partitions = CLUSTER_PARTITIONS if self.settings.redis_cluster else 1
+        store = RedisStore(self.redis, self.head.deployment, str(name), record_type(predictor.memory.size), partitions)
         return RedisBuild(name, predictor, position, store, self.database, self.settings.cached_nodes)
 
     async def make_build(self, version: str, epoch: int) -> Build:

@@ -102,10 +102,9 @@ def _fields(keys: Array) -> list[bytes]:
 
 
 class RedisStore:
-    def __init__(self, client: Redis | RedisCluster, deployment: str, build: str, record: np.dtype[Any]) -> None:
+    def __init__(self, client: Redis | RedisCluster, deployment: str, build: str, record: np.dtype[Any], partitions: int) -> None:
         self.client, self.record = client, record
-        count = CLUSTER_PARTITIONS if isinstance(client, RedisCluster) else 1
-        self.hashes = [f"cpdg:{deployment}:{{{partition}}}:{build}" for partition in range(count)]
+        self.hashes = [f"cpdg:{deployment}:{{{partition}}}:{build}" for partition in range(partitions)]
 
     def _parts(self, keys: Array) -> Sequence[Array | slice]:
         partition = (keys >> 16) % len(self.hashes)

@@ -15,7 +15,7 @@ def moment_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
     events = data.events
     end = int(events.time[-1])
     labels = _mature(events, standing(data.labels, config, FOREVER), config, end)
-    at_event = config.label_state == "after" and 2 * np.count_nonzero(labels.event != NO_EVENT) > len(labels)
+    at_event = config.label_state == "after" and 2 * int(np.sum(labels.event != NO_EVENT)) > len(labels)
     examples = _examples(events, labels, config, at_event)
     if cuts is None:
         # Labels may all be recent, so they get a split of their own. The key orders a tie without regard to class.

@@ -22,8 +22,7 @@ from model.traces.inputs import (
     PAIR_INPUTS,
     note_event,
     read_circumstances,
-    read_pairs,
-    sketch_space,
+    read_pairs
 )
 from model.traces.partners import recent_key
 from model.traces.paths import MARK, MARKS
@@ -116,7 +115,7 @@ def sweep(
     edges = np.zeros((most, 1 + reach, EDGE_INPUTS), np.float32)
     place = np.empty(most, np.float32)
     vector, event, owner, level = _integers(most), _integers(most), _integers(most), _integers(most)
-    marks, sketches = np.zeros(MARKS if queries else 0, MARK), sketch_space()
+    marks = np.zeros(MARKS if queries else 0, MARK)
     rows, partners = _integers(width), _integers(reach)
 
     q = steps = told = 0
@@ -136,7 +135,7 @@ def sweep(
                     reading.neighbours[q, n, k] = slot_of[rows[k]]
                     reading.vectors[q, n, 1 + k] = _vector(traces[rows[k]])
             if size > 1:
-                read_pairs(traces, nodes[q], rows, q + 1, asked[q], clock, marks, sketches, reading.pair_inputs[q])
+                read_pairs(traces, nodes[q], rows, q + 1, asked[q], clock, marks, reading.pair_inputs[q])
             else:
                 read_circumstances(traces, nodes[q, 0], rows, asked[q], clock, reading.class_inputs[q])
             q += 1
@@ -163,7 +162,7 @@ def sweep(
             steps += 1
         for step in range(first, steps):
             slot_of[owner[step]] = step
-        note_event(traces[ends[e, 0]], traces[ends[e, 1]], times[e], clock, sketches)
+        note_event(traces[ends[e, 0]], traces[ends[e, 1]], times[e], clock)
     for report in range(told, len(reports)):
         note_report(traces, reports[report])
 

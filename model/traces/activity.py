@@ -4,10 +4,11 @@ import numpy as np
 
 from model.clock import SCALES, in_units
 from model.compiled import Struct, kernel
-from model.events import Array
+from model.events import SECOND, Array
 from model.traces.record import RECENT
 
-ACTIVITY_INPUTS = 16 + 2 * SCALES
+ACTIVITY_INPUTS = 18 + 2 * SCALES
+PERIODS = (86400 * SECOND, 7 * 86400 * SECOND)
 IDLE, COUNT = 1, 3  # two of them, which the training-free rules use too
 
 
@@ -21,10 +22,20 @@ def note_activity(node: Struct, role: int, time: int, clock: Struct) -> None:
         node.activity[0, scale] *= decay
         node.activity[1, scale] *= decay
         node.activity[role, scale] += 1
+    share = max(1 / (2 + node.count), 0.01)
+    for at in range(len(PERIODS)):
+        angle = _phase(time, PERIODS[at])
+        node.rhythm[at, 0] += share * (np.cos(angle) - node.rhythm[at, 0])
+        node.rhythm[at, 1] += share * (np.sin(angle) - node.rhythm[at, 1])
     node.in_interval = place_in_interval(node, time, clock)
     node.count += 1
     node.count_as[role] += 1
     node.last = node.last_as[role] = time
+
+
+@kernel
+def _phase(time: int, period: int) -> np.float32:
+    return np.float32(2 * np.pi * (time % period) / period)
 
 
 @kernel
@@ -67,3 +78,6 @@ def read_activity(node: Struct, time: int, clock: Struct, out: Array) -> None:
         decay = 4 * fade(idle * clock.rates[scale])
         out[16 + scale] = node.activity[0, scale] * decay
         out[16 + SCALES + scale] = node.activity[1, scale] * decay
+    for at in range(len(PERIODS)):
+        angle = _phase(time, PERIODS[at])
+        out[16 + 2 * SCALES + at] = 1.1 + node.rhythm[at, 0] * np.cos(angle) + node.rhythm[at, 1] * np.sin(angle)

@@ -5,12 +5,12 @@ import numpy as np
 from model.clock import in_units
 from model.compiled import Struct, kernel
 from model.events import Array
-from model.traces.activity import fade
+from model.traces.activity import PERIODS, fade
 from model.traces.record import PARTNERS, RECENT
 
-HEAT_SCALE = 3
+HEAT_SCALE = 4
 MATCHES = 8
-PARTNER_INPUTS = 9 + MATCHES
+PARTNER_INPUTS = 15 + MATCHES
 
 
 @kernel
@@ -57,9 +57,9 @@ def note_partner(node: Struct, key: int, role: int, time: int, clock: Struct) ->
         node.partner_key[slot] = key
         node.partner_last[slot] = time
         node.partner_heat[slot] = node.partner_count[slot, 0] = node.partner_count[slot, 1] = 0
-    node.partner_heat[slot] = 1 + node.partner_heat[slot] * fade(
-        (time - node.partner_last[slot]) * clock.rates[HEAT_SCALE]
-    )
+    if time > node.partner_last[slot] or not node.partner_heat[slot]:  # a burst at one moment is one occasion
+        cooled = fade((time - node.partner_last[slot]) * clock.rates[HEAT_SCALE])
+        node.partner_heat[slot] = min(int(64.5 + node.partner_heat[slot] * cooled), 0xFFFF)
     node.partner_last[slot] = time
     node.partner_count[slot, role] = min(node.partner_count[slot, role] + 1, 0xFFFF)
     for back in range(RECENT - 1, 0, -1):
@@ -85,11 +85,22 @@ def read_partner(node: Struct, other: Struct, time: int, clock: Struct, out: Arr
     out[1] = node.partner_count[slot, 0]
     out[2] = node.partner_count[slot, 1]
     out[3] = clock.longest / (1 + in_units(clock, time - last))
-    out[4] = 4 * node.partner_heat[slot] * fade(max(time - last, 0) * clock.rates[HEAT_SCALE])
+    out[4] = node.partner_heat[slot] / 16 * fade(max(time - last, 0) * clock.rates[HEAT_SCALE])
     out[5] = PARTNERS / (1 + newer)
     out[6] = 30 * (out[1] + out[2]) / node.count
+    out[9] = clock.longest / (1 + in_units(clock, node.last - last))
+    for at in range(len(PERIODS)):
+        turns = (time - last) / PERIODS[at]
+        out[10 + at] = 1 / (0.03 + abs(turns - round(turns))) if turns > 0.5 else 0
+    age, newer_age = float(max(time - node.last, 0)), -1.0
     for back in range(min(node.count, RECENT)):
         if node.recent_partner[back] == slot:
-            out[7 + node.recent_role[back]] += 4 / (1 + back)
+            role = node.recent_role[back]
+            out[7 + role] += 4 / (1 + back)
+            out[12 + role] = max(out[12 + role], clock.longest / (1 + in_units(clock, age)))
+            if 0 <= newer_age < age and not out[14]:
+                out[14] = clock.longest / (1 + in_units(clock, age - newer_age))
+            newer_age = age
             if back < MATCHES:
-                out[9 + back] = 1
+                out[15 + back] = 1
+        age += node.recent_gap[back]

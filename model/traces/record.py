@@ -9,8 +9,6 @@ REPORTED = 3  # classes whose labels a record counts
 RECENT = 16
 TALLY_SETS = 8
 TALLY_WAYS = 16
-SKETCH_LEVELS = 3
-SKETCH_WIDTH = 64
 
 TRACES = np.dtype(
     [
@@ -23,7 +21,7 @@ TRACES = np.dtype(
         # Distinct partners, in no order. The one met longest ago makes room for a new one.
         ("partner_key", "i8", PARTNERS),
         ("partner_last", "i8", PARTNERS),
-        ("partner_heat", "f4", PARTNERS),
+        ("partner_heat", "u2", PARTNERS),  # a decayed count of occasions, in 64ths
         ("partner_count", "u2", (PARTNERS, 2)),
         ("known", "i4"),  # the node's row in its version's per-node tables, or 0
         ("report_count", "i4", REPORTED),
@@ -32,10 +30,9 @@ TRACES = np.dtype(
         ("novelty", "f4"),
         ("count_as", "f4", 2),
         ("activity", "f4", (2, SCALES)),
+        ("rhythm", "f4", (2, 2)),  # the mean phase of its events in the day and in the week, as cosine and sine
         ("tally_step", "f4"),
         ("tally_weight", "f4", (TALLY_SETS, TALLY_WAYS)),
-        ("sketch_norm", "f4", SKETCH_LEVELS),
-        ("sketch", "f4", (SKETCH_LEVELS, SKETCH_WIDTH)),
         # The newest events, newest first.
         ("recent_gap", "f4", RECENT),
         ("tally_token", "u2", (TALLY_SETS, TALLY_WAYS)),

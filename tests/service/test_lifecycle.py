@@ -1,0 +1,144 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from app.sql import jobs, versions
+from app.storage import Snapshot
+from benchmarks.servers import until
+from model.training.watch import Progress
+from tests.deployments import ADMIN, END, HISTORY, PAIRS, QUICK, assert_parity, awkward
+from workers.job import explain
+from workers.progress import JobWatch
+from workers.trainer import is_due
+
+
+def test_versions_switch_under_traffic_with_no_failure_and_no_loss(client):
+    deployment, stop = client.deployment, threading.Event()
+
+    def write():
+        events = awkward(5000)
+        for sent, event in enumerate(events):
+            if stop.is_set():
+                return sent
+            assert client.post("/events", json=event).json()["applied"]
+        return len(events)
+
+    def read():
+        models = []
+        while not stop.wait(0.005):
+            models.append(client.post("/score", json={"pairs": PAIRS[:5]}).raise_for_status().json()["model"])
+        return list(dict.fromkeys(models))
+
+    with ThreadPoolExecutor() as pool:
+        writing, reading = pool.submit(write), pool.submit(read)
+        try:
+            deployment.train(width=8)
+            until(lambda: client.get("/status").json()["model"] == "v2")
+            assert client.post("/admin/models/rollback", headers=ADMIN).json() == {"version": "v1", "serving": True}
+            assert client.post("/admin/models/v2/activate", headers=ADMIN).json()["serving"]
+        finally:
+            stop.set()
+    assert reading.result() == ["v1", "v2"]
+    assert client.get("/status").json()["events"] == len(HISTORY) + writing.result()
+    assert_parity(client)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"learning_rate": 1e-6, "finetune_rate": 1e-6}, "link AP is"),
+        ({"class_epochs": 0}, "it has no classifier"),
+        ({"churn": True, "label_horizon": "1h"}, "lacks the classes ['big', 'small']"),
+    ],
+)
+def test_a_worse_version_is_kept_but_not_activated(deploy, trained_backup, settings, reason):
+    deployment = deploy().restore(trained_backup)
+    job = deployment.train(activate="auto", **settings)
+    assert (job.state, job.activated, deployment.head().version) == ("succeeded", False, "v1")
+    assert reason in job.note
+    deployment.command("activate", "v2")
+    assert [each["active"] for each in deployment.command("models", "--json")["models"]] == [True, False]
+    assert deployment.command("rollback", "--json") == {"version": "v1"}
+
+
+def test_an_equal_version_is_activated_and_keeps_the_settings(deploy, trained_backup):
+    job = deploy().restore(trained_backup).train(activate="auto", pretrain_epochs=3)
+    assert job.activated
+    assert job.request["config"]["label_inputs"]
+    assert job.metrics["comparison"]["link"]["new"] == pytest.approx(job.metrics["comparison"]["link"]["serving"])
+
+
+def test_ten_retrains_leave_only_the_versions_kept(deploy, redis_server):
+    deployment = deploy("production", keep_versions=3)
+    deployment.append(HISTORY[:300])
+    with deployment.serve() as client:
+        for _ in range(10):
+            deployment.train(pretrain_epochs=0, class_epochs=0)
+        deployment.await_version(client)
+        assert [each["version"] for each in client.get("/admin/models", headers=ADMIN).json()] == ["v10", "v9", "v8"]
+        assert {folder.name for folder in deployment.storage.root.iterdir()} - {"jobs"} == {"v8", "v9", "v10"}
+        until(lambda: len(redis_server.client.keys(f"cpdg:{deployment.head().deployment}:*")) == 1)
+
+
+def test_repeated_requests_merge_and_a_job_can_be_cancelled(empty):
+    with empty.serve() as client:
+        first, again, other = (client.post("/admin/retrain", json=body, headers=ADMIN) for body in (None, {}, {"set": QUICK}))
+        assert (first.status_code, first.json()["state"]) == (202, "queued")
+        assert first.json()["id"] == again.json()["id"] != other.json()["id"]
+        assert client.post("/admin/jobs/1/cancel", headers=ADMIN).json()["state"] == "cancelled"
+        assert [job["state"] for job in client.get("/admin/jobs", headers=ADMIN).json()] == ["queued", "cancelled"]
+        assert client.get("/admin/jobs/9", headers=ADMIN).status_code == 404
+
+
+def test_a_trainer_that_lost_its_job_can_change_nothing(empty):
+    from app.admin import Retrain, request_training
+    from app.sql.leases import LeaseLostError
+
+    with empty.database.write() as connection:
+        job = request_training(connection, Retrain())
+        stale = jobs.claim(connection, job.id, 600)
+        assert jobs.claim(connection, job.id, 600) is None
+        stale.release(connection)
+        assert jobs.claim(connection, job.id, 600).epoch == stale.epoch + 1
+    with pytest.raises(LeaseLostError):
+        JobWatch(empty.database, empty.storage, job, stale).note(Progress("pre-training"))
+
+
+def test_exhausted_memory_gets_a_remedy():
+    import torch
+
+    with pytest.raises(RuntimeError) as caught:
+        torch.empty(2**60, dtype=torch.uint8)
+    assert "ran out of memory: lower batch_size" in explain(caught.value)
+
+
+def test_retraining_falls_due_after_enough_events_or_time(deploy, trained_backup):
+    deployment = deploy().restore(trained_backup)
+
+    def due(**settings):
+        with deployment.database.read() as connection:
+            return is_due(connection, deployment.settings.model_copy(update=settings))
+
+    assert not due(retrain_every=1e-3)
+    deployment.append(awkward(10))
+    assert [due(retrain_after_events=10), due(retrain_after_events=11), due(retrain_every=1e-3), due(retrain_every=1e6)] == [True, False] * 2
+
+
+def test_a_restart_reads_only_the_log_since_the_last_snapshot(deploy, trained_backup):
+    deployment = deploy(snapshot_after_events=100).restore(trained_backup)
+
+    def snapshot():
+        with deployment.database.read() as connection:
+            return Snapshot.named(versions.get(connection, "v1").snapshot)
+
+    with deployment.serve() as client:
+        client.post("/events", json=awkward(150))
+        until(lambda: snapshot().offset == len(HISTORY) + 150)
+        client.post("/events", json={"src": "u3", "dst": "i0", "time": END})
+        live = assert_parity(client)
+    assert len(deployment.storage.children(deployment.storage.snapshots("v1"))) == 1
+    with deployment.database.write() as connection:
+        connection.exec_driver_sql(f'DELETE FROM events WHERE "offset" <= {snapshot().offset}')
+    with deployment.serve() as client:
+        assert client.post("/score", json={"pairs": PAIRS}).json()["scores"] == pytest.approx(live, abs=1e-5)

@@ -1,0 +1,118 @@
+"""The central promise: the model that serves is the model that was measured."""
+
+import numpy as np
+import pytest
+import torch
+
+from app.events.times import iso
+from benchmarks.streams import dataset, shop
+from model.evaluation.links import link_logits
+from model.events import node_keys
+from tests.deployments import END, HISTORY, PAIRS, assert_parity, awkward
+
+
+def post(client, events, size):
+    for start in range(0, len(events), size):
+        assert client.post("/events", json=events[start : start + size]).json()["applied"]
+
+
+@pytest.mark.parametrize(("size", "count"), [(1, 60), (7, 300), (1000, 2500)])
+def test_live_answers_equal_offline_ones_before_and_after_a_restart(trained, size, count):
+    events = awkward(count)
+    with trained.serve() as client:
+        before = assert_parity(client)
+        post(client, events, size)
+        client.post("/labels", json=[{"node": "u3", "label": "big"}, {"node": "i7", "label": "big"}])
+        live = assert_parity(client)
+        assert live != before
+    with trained.serve() as client:
+        np.testing.assert_allclose(assert_parity(client), live, atol=1e-5)
+    trained.append(awkward(50, seed=2))
+    with trained.serve() as client:
+        assert_parity(client)
+
+
+def test_a_live_score_is_the_evaluators_score(client):
+    events = shop(200, seed=4, start=END + 1)
+    predictor, _ = client.deployment.storage.load_model("v1")
+    table, whole = predictor.table(), dataset(HISTORY + events).events
+    stream = predictor.stream(table, whole)
+    expected = torch.from_numpy(link_logits(predictor, table, stream, stream.ends[-200:], stream.time[-200:])).sigmoid()
+    sent = 0
+    for at in range(20, 200, 9):
+        if events[at]["time"] > events[at - 1]["time"]:
+            post(client, events[sent:at], 1000)
+            sent, asked = at, {"src": events[at]["src"], "dst": events[at]["dst"], "time": events[at]["time"]}
+            live = client.get("/score", params=asked).json()
+            assert (live["score"], live["time"]) == (pytest.approx(expected[at].item(), abs=1e-4), iso(int(stream.time[at - 200])))
+    assert sent > 100
+
+
+def test_500_events_at_one_time_give_the_same_scores_however_they_are_sent(deploy, trained_backup):
+    events, scores = [{**event, "time": END + 9} for event in awkward(500)], []
+    for size in (1, 7, 500):
+        with deploy().restore(trained_backup).serve() as client:
+            post(client, events, size)
+            scores.append(client.post("/score", json={"pairs": PAIRS}).json()["scores"])
+    np.testing.assert_allclose(scores[1:], [scores[0]] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"backbone": "jodie", "eie": "mean"},
+        {"backbone": "dyrep", "eie": "attn", "class_encoder": True},
+        {"message": "mlp", "cell": "lstm", "aggregator": "mean", "eie": "none"},
+        {"aggregator": "last", "cell": "rnn", "traces": False, "vectors": 0, "checkpoint_schedule": "epoch", "label_state": "before"},
+        {"transfer": "time+field", "finetune_field": "even", "churn": True, "label_horizon": "1h", "newest_events": 1200},
+        {"mode": "finetune"},
+    ],
+    ids=str,
+)
+def test_every_variant_is_served_under_the_same_promise(empty, settings):
+    history = [{**event, "field": ["even", "odd"][at % 2]} for at, event in enumerate(HISTORY)]
+    empty.append(history[700:] + history[:700])
+    if "mode" in settings:
+        empty.train()
+        empty.append(awkward(300, seed=3))
+    assert "classify" in empty.train(**settings).metrics
+    with empty.serve() as client:
+        events = awkward(200)
+        post(client, events[:50], 7)
+        post(client, events[50:], 1000)
+        assert_parity(client)
+
+
+def test_a_tiny_cache_gives_the_same_answers(deploy, trained_backup):
+    with deploy("production", cached_nodes=5).restore(trained_backup).serve() as client:
+        post(client, awkward(100), 7)
+        assert_parity(client)
+
+
+def test_queries_change_nothing(client):
+    build = client.app.state.service.active.build
+    first = client.post("/score", json={"pairs": PAIRS}).json()
+    rows = build.table.index.find(node_keys(["u3", "i7"]))
+    records = build.table.records(rows).tobytes()
+    client.post("/score", json={"pairs": [["u3", f"i{n}"] for n in range(100)]})
+    client.post("/classify", json={"event": {"src": "u3", "dst": "i7", "time": END + 5}})
+    client.get("/recommend?src=u3")
+    assert client.post("/score", json={"pairs": PAIRS}).json() == first
+    assert build.table.records(rows).tobytes() == records
+    assert client.get("/status").json()["events"] == len(HISTORY)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"src": "u3", "dst": "i7", "time": END + 50, "features": {"amount": 900, "kind": "buy"}},
+        {"src": "new", "dst": "newer", "time": END + 50},
+        {"src": "u5", "dst": "u5", "time": END - 9000, "label": "big"},
+    ],
+)
+def test_what_if_equals_posting_and_then_classifying(client, event):
+    supposed = client.post("/classify", json={"event": event}).json()
+    client.post("/events", json=event)
+    real = client.get("/classify", params={"node": event["src"]}).json()
+    assert supposed["probabilities"] == pytest.approx(real["probabilities"], abs=1e-5)
+    assert supposed["time"] == real["time"]

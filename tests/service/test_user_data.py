@@ -1,0 +1,121 @@
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from app.errors import ConflictError
+from app.sql.database import Database
+from app.sql.tables import metadata
+from app.storage import Snapshot
+from benchmarks import servers
+from model.errors import FormatError
+from model.events import node_keys
+from model.version import load_model
+from tests.deployments import ADMIN, END, HISTORY, PAIRS, assert_parity, awkward
+
+
+def test_the_migrations_give_the_declared_schema(empty):
+    with empty.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_an_erased_node_goes_at_once_and_nothing_brings_it_back(client):
+    deployment, name = client.deployment, "private-person"
+    client.post("/events", json=[{"src": name, "dst": "i0", "time": END, "id": "p"}, {"src": "u3", "dst": name, "time": END}, {"src": name, "dst": "lone", "time": END}])
+    client.post("/labels", json=[{"event": "p", "label": "big"}, {"node": "lone", "label": "big"}])
+    deployment.train(width=8)
+    deployment.await_version(client)
+
+    assert client.delete("/admin/nodes", params={"node": name}, headers=ADMIN).json() == {"events": 3, "labels": 2}
+
+    def assert_gone():
+        assert client.get("/classify", params={"node": name}).json()["cold"] == [name]
+        assert name not in client.get("/recommend?src=u3&k=1000").text + client.get("/neighbourhood?node=u3").text
+
+    assert_gone()
+    for version in ("v1", "v2"):
+        client.post(f"/admin/models/{version}/activate", headers=ADMIN)
+        deployment.await_version(client)
+        assert_gone()
+        assert_parity(client)
+        for folder in deployment.storage.children(deployment.storage.snapshots(version)):
+            for records in deployment.storage.load_snapshot(version, Snapshot.named(folder.name)):
+                assert node_keys([name]).tobytes() not in records.tobytes()
+    assert client.get("/status").json()["events"] == len(HISTORY)
+    assert client.delete("/admin/nodes?node=lone", headers=ADMIN).status_code == 404
+    assert not any(name.encode() in file.read_bytes() for file in deployment.settings.home.rglob("*") if file.is_file())
+
+
+def test_an_import_is_served_as_it_lands_and_can_be_undone(client, tmp_path):
+    deployment, before = client.deployment, assert_parity(client)
+    (file := tmp_path / "more.csv").write_text("src,dst,time\n" + "".join(f"{e['src']},{e['dst']},{e['time']}\n" for e in awkward(200)))
+    assert deployment.command("import", file, "--json")["accepted"] == 200
+    deployment.await_version(client)
+    assert assert_parity(client) != before
+    (listed,) = client.get("/admin/imports", headers=ADMIN).json()
+    assert deployment.command("undo-import", listed["id"], "--json")["events"] == 200
+    deployment.await_version(client)
+    assert assert_parity(client) == pytest.approx(before, abs=1e-5)
+    assert deployment.command("import", file, "--json")["accepted"] == 200
+
+
+def test_a_backup_taken_under_writes_restores_into_the_other_database(client, deploy, tmp_path):
+    stop = threading.Event()
+
+    def write():
+        while not stop.is_set():
+            client.post("/events", json=[{"src": "w", "dst": "i0", "time": END}] * 10).raise_for_status()
+
+    client.post("/labels", json={"node": "u3", "label": "big"})
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        counts = client.deployment.command("backup", tmp_path / "backup", "--json")
+        stop.set()
+    writing.result()
+    other = deploy("production" if client.deployment.database.sqlite else "embedded")
+    assert other.command("restore", tmp_path / "backup", "--json") == counts
+    with other.serve() as restored:
+        assert restored.get("/neighbourhood?node=w").json()["events"] == counts["events"] - len(HISTORY)
+        assert restored.post("/events", json=awkward(5)).json()["applied"]
+        assert_parity(restored)
+    with pytest.raises(ConflictError, match="never overwrites"):
+        other.command("restore", tmp_path / "backup")
+
+
+def test_the_first_format_opens_whole(empty, tmp_path):
+    """The fixture was written once, by `python -m tests.make_fixture`. It must never be written again."""
+    shutil.unpack_archive(Path(__file__).parent / "format_1.tar.xz", tmp_path, filter="data")
+    expected = [float(line) for line in (tmp_path / "scores.txt").read_text().split()]
+    with empty.restore(tmp_path / "backup").serve() as client:
+        assert client.post("/score", json={"pairs": PAIRS}).json()["scores"] == pytest.approx(expected, abs=1e-4)
+        assert [client.get("/status").json()[name] for name in ("events", "labels")] == [320, 1]
+        assert_parity(client)
+    assert empty.train(mode="finetune", width=8).state == "succeeded"
+
+
+def test_newer_formats_are_refused(trained):
+    newer = trained.storage.model_file("v1").read_bytes().replace(b'{"format": 1', b'{"format": 7')
+    with pytest.raises(FormatError, match="this model has format 7.*upgrade cpdg"):
+        load_model(newer)
+    with trained.database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '7'")
+    with pytest.raises(FormatError, match="the database has format 7"):
+        Database.of(trained.settings)
+
+
+def test_models_can_live_in_s3(deploy, trained_backup, monkeypatch):
+    with servers.s3_server() as environment:
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        deployment = deploy(keep_versions=2).restore(trained_backup)
+        with deployment.serve() as client:
+            for _ in range(2):
+                deployment.train(mode="finetune")
+            deployment.await_version(client)
+            assert_parity(client)
+        assert {"v2", "v3"} <= {folder.name for folder in deployment.storage.children(deployment.storage.root)}
+        assert not (deployment.settings.home / "models").exists()
