@@ -1,6 +1,7 @@
 """Structured logs and Prometheus metrics."""
 
 import collections
+import logging
 import os
 import sys
 from collections.abc import Iterable
@@ -59,7 +60,10 @@ def configure_logs() -> None:
     ending = (
         [plain] if sys.stderr.isatty() else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )
+    logger = logging.Logger("cpdg")  # unlike print, it does not raise when the disk is full
+    logger.addHandler(logging.StreamHandler())
+    logging.raiseExceptions = False
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *ending],  # type: ignore[list-item]
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: logger,
     )

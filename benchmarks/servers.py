@@ -19,11 +19,12 @@ import redis
 OWN = Path(__file__).parent.parent / ".servers" / "bin"
 
 
-def program(name: str) -> str:
+def program(*names: str) -> str:
     folders = [str(OWN), *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True), os.environ["PATH"]]
-    if not (found := shutil.which(name, path=os.pathsep.join(folders))):
-        raise RuntimeError(f"{name} is not installed; `make test` installs it")
-    return found
+    for name in names:
+        if found := shutil.which(name, path=os.pathsep.join(folders)):
+            return found
+    raise RuntimeError(f"{names[0]} is not installed; `make test` installs it")
 
 
 def free_port() -> int:
@@ -146,7 +147,19 @@ class Cluster:
         give("CLUSTER", "SETSLOT", slot, "MIGRATING", self.name(target))
         while keys := give("CLUSTER", "GETKEYSINSLOT", slot, 100):
             time.sleep(0.1)
-            give("MIGRATE", "127.0.0.1", target.port, "", 0, 5000, "REPLACE", "AUTH", target.connection["password"], "KEYS", *keys)
+            give(
+                "MIGRATE",
+                "127.0.0.1",
+                target.port,
+                "",
+                0,
+                5000,
+                "REPLACE",
+                "AUTH",
+                target.connection["password"],
+                "KEYS",
+                *keys,
+            )
             time.sleep(0.1)
         for node in (target, source):
             node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", self.name(target))
@@ -163,7 +176,13 @@ def redis_cluster() -> Iterator[Cluster]:
         for bus in buses:
             clustered = f"--cluster-enabled yes --cluster-port {bus} --cluster-config-file {bus}.conf"
             patient = "--cluster-node-timeout 3000 --repl-diskless-sync-delay 0 --cluster-allow-replica-migration no"
-            node = Redis(folder, *clustered.split(), *patient.split(), tls=Path(folder), password=uuid.uuid4().hex if not nodes else nodes[0].connection["password"])
+            node = Redis(
+                folder,
+                *clustered.split(),
+                *patient.split(),
+                tls=Path(folder),
+                password=uuid.uuid4().hex if not nodes else nodes[0].connection["password"],
+            )
             nodes.append(stack.enter_context(node))
         yield Cluster(nodes, buses)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from app.events.columns import to_dataset
+from app.events.columns import commonest_features, to_dataset
 from app.events.schema import EVENT
 from model.events import SECOND, Dataset, Events
 
@@ -32,8 +32,8 @@ def shop(count: int, *, seed: int = 0, users: int = 60, items: int = 30, start: 
 
 
 def dataset(events: list[dict[str, Any]], *, bipartite: bool = False) -> Dataset:
-    names = {name for event in events for name in event.get("features") or ()}
-    return to_dataset([EVENT.validate_python(event) for event in events], bipartite, sorted(names))
+    checked = [EVENT.validate_python(event) for event in events]
+    return to_dataset(checked, bipartite, sorted(commonest_features(event.get("features") for event in checked)))
 
 
 def skewed_pairs(count: int, nodes: int, *, skew: float = 3, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +41,9 @@ def skewed_pairs(count: int, nodes: int, *, skew: float = 3, seed: int = 0) -> t
     random, items = np.random.default_rng(seed), max(nodes // 11, 2)
     users = ((nodes - items) * random.random(count) ** (skew / 2)).astype(np.int64)
     favourite = (users * 2654435761 + random.integers(3, size=count) * 40503) % 1000003 / 1000003
-    return users, (items * np.where(random.random(count) < 0.5, favourite, random.random(count)) ** skew).astype(np.int64)
+    return users, (items * np.where(random.random(count) < 0.5, favourite, random.random(count)) ** skew).astype(
+        np.int64
+    )
 
 
 def skewed(count: int, nodes: int, *, skew: float = 3) -> Events:

@@ -43,7 +43,7 @@ class Config:
     vectors: int = setting(256, "Most frequent nodes that get a learned vector", 0, 1_000_000)
     vector_dropout: float = setting(0.3, "Share of learned vectors hidden in training", 0, 1)
 
-    pretrain_epochs: int = setting(4, "Passes over the pre-training events; 0 skips pre-training", 0, 1000)
+    pretrain_epochs: int = setting(6, "Passes over the pre-training events; 0 skips pre-training", 0, 1000)
     temporal_contrast: bool = setting(True, "Use Eq. 11")
     structural_contrast: bool = setting(True, "Use Eq. 14")
     eta: int = setting(10, "η, the width of the temporal sampler", 1, 100)
@@ -56,7 +56,7 @@ class Config:
     checkpoints: int = setting(10, "L, the memory checkpoints kept for EIE", 1, 50)
     checkpoint_schedule: Literal["stream", "epoch"] = setting("stream", "Spaced along the events, or one an epoch")
 
-    finetune_epochs: int = setting(3, "Most passes over the fine-tuning events", 1, 1000)
+    finetune_epochs: int = setting(2, "Most passes over the fine-tuning events", 1, 1000)
     finetune_share: float = setting(1.0, "Fine-tune on this newest share of the fine-tuning events", 1e-4, 1)
     eie: Literal["gru", "attn", "mean", "none"] = setting("gru", "How checkpoints are fused (Eq. 18)")
     newest_events: int = setting(0, "Train on only this many of the newest events; 0 means all", 0, 10**12)
@@ -77,11 +77,11 @@ class Config:
     alert_budget: float = setting(0.01, "Share of cases alerted on, for reported precision and recall", 1e-6, 1)
 
     learning_rate: float = setting(4e-3, "Peak of the one-cycle schedule in pre-training", 1e-6, 1)
-    finetune_rate: float = setting(2e-3, "The same in fine-tuning", 1e-6, 1)
-    weight_decay: float = setting(0.05, "AdamW's decay", 0, 10)
+    finetune_rate: float = setting(1.5e-3, "The same in fine-tuning", 1e-6, 1)
+    weight_decay: float = setting(0.02, "AdamW's decay", 0, 10)
     batch_size: int = setting(0, "Events an optimiser step; 0 picks it from their number", 0, MAX_WINDOW)
     negatives: int = setting(1, "Random destinations for each training event", 1, 32)
-    patience: int = setting(2, "Epochs without a better validation score before stopping", 1, 1000)
+    patience: int = setting(3, "Epochs without a better validation score before stopping", 1, 1000)
     seed: int = setting(0, "Seeds weights, negatives and samplers", 0, 2**31 - 1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes a GPU when there is one")
 

@@ -8,7 +8,9 @@ from hypothesis import HealthCheck, settings
 from benchmarks import servers
 from tests.deployments import Deployment
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 torch.set_num_threads(1)

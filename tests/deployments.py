@@ -31,7 +31,14 @@ from model.labels.known import reports
 from model.state.replay import apply, look
 from workers.job import attempt
 
-QUICK = {"width": 16, "pretrain_epochs": 1, "finetune_epochs": 1, "class_epochs": 1, "checkpoints": 3, "batch_size": 100}
+QUICK = {
+    "width": 16,
+    "pretrain_epochs": 1,
+    "finetune_epochs": 1,
+    "class_epochs": 1,
+    "checkpoints": 3,
+    "batch_size": 100,
+}
 ADMIN = {"Authorization": "Bearer admin-secret"}
 HISTORY = shop(1500)
 END = HISTORY[-1]["time"]
@@ -59,7 +66,9 @@ class Deployment:
 
     def append(self, events):
         with self.database.write() as connection:
-            return append_events(connection, [Batch([EVENT.validate_python(event) for event in events])], self.settings.bipartite)[0]
+            return append_events(
+                connection, [Batch([EVENT.validate_python(event) for event in events])], self.settings.bipartite
+            )[0]
 
     def head(self):
         with self.database.read() as connection:
@@ -96,7 +105,9 @@ class Deployment:
 
     def command(self, *arguments):
         """Runs `cpdg` in this process. A user's mistake is raised."""
-        result = CliRunner().invoke(cli, list(map(str, arguments)), env=self.settings.environment(), catch_exceptions=False)
+        result = CliRunner().invoke(
+            cli, list(map(str, arguments)), env=self.settings.environment(), catch_exceptions=False
+        )
         assert result.exit_code == 0, result.output
         return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
@@ -142,7 +153,9 @@ def assert_parity(client, pairs=PAIRS, deployment=None):
     if probabilities is not None:
         body = {"nodes": [src for src, _ in pairs], "time": live["time"]}
         classes = client.post("/classify", json=body, headers=ADMIN).raise_for_status().json()
-        np.testing.assert_allclose([list(each["probabilities"].values()) for each in classes["results"]], probabilities, atol=1e-4)
+        np.testing.assert_allclose(
+            [list(each["probabilities"].values()) for each in classes["results"]], probabilities, atol=1e-4
+        )
     return live["scores"]
 
 

@@ -19,6 +19,7 @@ from app.sql.leases import Lease, LeaseLostError
 from app.storage import Storage
 
 POLL_SECONDS = 0.2
+STANDARD_ERROR = 2
 RETRY = 75  # the exit status of a child that met a passing fault
 
 log = structlog.get_logger()
@@ -43,7 +44,7 @@ def supervise(
     # The child ends when its standard input does, so it cannot outlive this process however this one ends.
     environment = os.environ | settings.environment() | {"PYTHONSAFEPATH": "1"}
     command = _command(settings, job, lease)
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sys.stderr, env=environment, start_new_session=True)
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=STANDARD_ERROR, env=environment, start_new_session=True)
     try:
         renewed = time.monotonic()
         while job.state == "running" and child.poll() is None:

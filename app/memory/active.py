@@ -13,7 +13,15 @@ from app import limits
 from app.errors import UnavailableError
 from app.memory import snapshots
 from app.memory.builds import Build, BuildName, RedisBuild
-from app.memory.store import CLUSTER_PARTITIONS, RECORDS_A_COMMAND, Position, RedisStore, UnsoundError, check_eviction, connect
+from app.memory.store import (
+    CLUSTER_PARTITIONS,
+    RECORDS_A_COMMAND,
+    Position,
+    RedisStore,
+    UnsoundError,
+    check_eviction,
+    connect,
+)
 from app.memory.warm_up import warm_up
 from app.settings import Settings
 from app.sql import erasure
@@ -123,6 +131,8 @@ class Active:
     async def switch(self, build: Build, commit: Callable[[Connection], None]) -> None:
         async with self._following:
             await self.write(commit)
+            if self.build:
+                self.build.retired = True
             self.build, self.problem = build, None
         await self.refresh()
 

@@ -45,7 +45,7 @@ class Build:
 
     def __init__(self, name: BuildName, predictor: Predictor, table: Table, position: Position) -> None:
         self.name, self.predictor, self.table, self.position = name, predictor, table, position
-        self.lock = asyncio.Lock()
+        self.lock, self.retired = asyncio.Lock(), False
 
     async def fetch(self, keys: Array, neighbours: int) -> None:
         """Bring the table up to date for these nodes, and for the partners of their newest events."""

@@ -4,6 +4,7 @@ A build is a few hashes, one for each partition. Each holds its nodes' records, 
 the log they stand at, so one HMGET reads both as of one moment. Partition 0 is written last and so commits a batch.
 """
 
+import contextlib
 import struct
 from collections.abc import Awaitable, Sequence
 from typing import Any, NamedTuple
@@ -102,7 +103,9 @@ def _fields(keys: Array) -> list[bytes]:
 
 
 class RedisStore:
-    def __init__(self, client: Redis | RedisCluster, deployment: str, build: str, record: np.dtype[Any], partitions: int) -> None:
+    def __init__(
+        self, client: Redis | RedisCluster, deployment: str, build: str, record: np.dtype[Any], partitions: int
+    ) -> None:
         self.client, self.record = client, record
         self.hashes = [f"cpdg:{deployment}:{{{partition}}}:{build}" for partition in range(partitions)]
 
@@ -155,9 +158,9 @@ class RedisStore:
         old, new = _packed(before), _packed(after)
         if len(self.hashes) > 1 and old not in (b"", new):
             # Half a batch could not be computed again, so keep the whole where the next updater will find it.
-            await self._guarded(
-                [self._write(self.hashes[0], epoch, old, old, records[:0], b"pending", new + records.tobytes())]
-            )
+            with contextlib.suppress(UnsoundError):  # the partitions tell a repeat from a loss, below
+                pending = (b"pending", new + records.tobytes())
+                await self._guarded([self._write(self.hashes[0], epoch, old, old, records[:0], *pending)])
         await self._apply(epoch, old, new, records)
 
     async def _apply(self, epoch: int, old: bytes, new: bytes, records: Array) -> None:

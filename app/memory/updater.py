@@ -38,7 +38,8 @@ class Updater:
         self.active, self.accuracy = active, LiveAccuracy()
         self.lease: Lease | None = None
         self.wake, self.moved = asyncio.Event(), asyncio.Condition()
-        self._audited, self._failing = 0.0, False
+        self._audited = 0.0
+        self._failing: Build | None = None
         self._unsound: Build | None = None
 
     async def run(self) -> None:
@@ -100,12 +101,13 @@ class Updater:
             try:
                 if time.monotonic() > self._audited + AUDIT_SECONDS:
                     async with build.lock:
-                        await build.take_over(epoch)
+                        if not build.retired:
+                            await build.take_over(epoch)
                     self._audited = time.monotonic()
                 behind = await self._step(build, epoch)
-                self._failing = False
+                self._failing = None
             except BaseException as error:
-                self._audited, self._failing = 0, True
+                self._audited, self._failing = 0, build
                 self._unsound = build if isinstance(error, UnsoundError) else None
                 raise
             finally:
@@ -129,8 +131,8 @@ class Updater:
         if stretch is None:
             return False
         async with build.lock:
-            if build.position.offset != start:
-                return True
+            if build.position.offset != start or build.retired:
+                return not build.retired
             newest = int(stretch.events.time.max(initial=build.position.newest))
             await self.accuracy.sample(build, stretch.events)
             await build.move_on(stretch, Position(min(head.offset, start + WINDOW), newest, head.live), epoch)
@@ -161,7 +163,7 @@ class Updater:
             while await self._step(build, epoch):
                 pass
             await active.switch(build, commit)
-            self._unsound, self._failing = None, False
+            self._unsound = self._failing = None
             if active.redis:
                 await drop_builds(active.redis, head.deployment, build.name.number)
         log.info("serving", version=build.name.version, offset=build.position.offset, build=str(build.name))
@@ -188,7 +190,7 @@ class Updater:
                         await asyncio.sleep(POLL_SECONDS / 4)
                     elif build.position.offset >= offset:
                         return True
-                    elif self._failing:
+                    elif build is self._failing:
                         break
                     else:
                         async with self.moved:

@@ -55,7 +55,7 @@ class Database:
         try:
             with alone, self.engine.connect() as connection:
                 yield connection
-        except (DBAPIError, PoolTimeoutError, OSError) as error:
+        except (DBAPIError, PoolTimeoutError, filelock.Timeout) as error:
             if isinstance(error, DBAPIError) and not (
                 isinstance(error, OperationalError) or error.connection_invalidated
             ):

@@ -16,14 +16,7 @@ from model.compiled import Struct, kernel
 from model.events import Array
 from model.state.index import row_of
 from model.traces.activity import place_in_interval, read_activity
-from model.traces.inputs import (
-    CLASS_INPUTS,
-    NODE_INPUTS,
-    PAIR_INPUTS,
-    note_event,
-    read_circumstances,
-    read_pairs
-)
+from model.traces.inputs import CLASS_INPUTS, NODE_INPUTS, PAIR_INPUTS, note_event, read_circumstances, read_pairs
 from model.traces.partners import recent_key
 from model.traces.paths import MARK, MARKS
 from model.traces.reports import note_report

@@ -30,7 +30,7 @@ from model.training.watch import Progress, Watch
 
 MOST_EXAMPLES = {TRAIN: 60_000, VALIDATION: 40_000, TEST: 150_000}
 HEAD_RATE = 2e-3
-LINEAR_PRIOR = 30.0  # the precision of a normal prior on the linear model's weights
+LINEAR_PRIOR = 10.0  # the precision of a normal prior on the linear model's weights
 CALIBRATION_PRIOR = 10.0
 
 

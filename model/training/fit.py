@@ -79,7 +79,6 @@ class Fit:
             self._resume(kept)
         elif may_keep_start:
             self._validate()
-            self.fitted.stale = -1
         self.began, self.first = time.perf_counter(), len(self.fitted.losses)
         self.next_step = stepper(self.trained)
         while (epoch := len(self.fitted.losses)) < self.epochs and self.fitted.stale < self.predictor.config.patience:
@@ -140,7 +139,7 @@ class Fit:
         if score is not None and (fitted.best_score is None or score > fitted.best_score):
             self.best = {name: part.clone() for name, part in self.predictor.state_dict().items()}
             fitted.best_score, fitted.stale = score, 0
-        elif score is not None:
+        elif score is not None and 2 * len(fitted.losses) > self.epochs:  # at the peak rate, no gain says little
             fitted.stale += 1
 
     def _saved(self) -> bytes:

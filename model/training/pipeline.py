@@ -22,6 +22,7 @@ from model.state.table import Table
 from model.training.classes import Classification
 from model.training.fit import Fit, Fitted
 from model.training.links import FineTuning, Pretraining
+from model.training.ranks import rank_count
 from model.training.start import adopt, new_predictor, shares_nodes
 from model.training.watch import Progress, Watch
 
@@ -108,6 +109,7 @@ def train(
             "finetune_events_per_s": finetuned.rate,
             "seconds": time.perf_counter() - began,
             "device": predictor.nodes.device.type,
+            "ranks": rank_count(),
         },
     }
     if serving:

@@ -13,11 +13,15 @@ T = TypeVar("T")
 Step = tuple[Tensor, int]  # a loss, and the number of examples that all ranks took for it
 
 
+def rank_count() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
 def my_share(part: slice) -> slice:
     """Of some consecutive queries. With fewer than there are ranks, each takes them all."""
-    if not distributed.is_initialized() or part.stop - part.start < distributed.get_world_size():
+    if not 1 < rank_count() <= part.stop - part.start:
         return part
-    return slice(part.start + distributed.get_rank(), part.stop, distributed.get_world_size())
+    return slice(part.start + distributed.get_rank(), part.stop, rank_count())
 
 
 def agreed(value: T) -> T:

@@ -13,7 +13,9 @@ from model.training.start import new_predictor
 SHOP = dataset(shop(1200))
 
 # (source, destination, seconds since the event before); few nodes and many zeros give self-loops and ties.
-triples = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6), st.sampled_from([0, 0, 1, 40, 900])), min_size=1, max_size=40)
+triples = st.lists(
+    st.tuples(st.integers(0, 6), st.integers(0, 6), st.sampled_from([0, 0, 1, 40, 900])), min_size=1, max_size=40
+)
 
 
 def keys(*names):

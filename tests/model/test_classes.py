@@ -29,7 +29,9 @@ def labels_on(events, *rows):
     return Labels(events.src[at], events.time[at], at, value.astype(object), known * SECOND, np.full(len(at), None))
 
 
-@pytest.mark.parametrize(("rule", "reason"), [(lambda *_: None, "had no labels"), (lambda *_: "fraud", "set default_label")])
+@pytest.mark.parametrize(
+    ("rule", "reason"), [(lambda *_: None, "had no labels"), (lambda *_: "fraud", "set default_label")]
+)
 def test_without_two_classes_there_is_a_link_model_and_a_reason(rule, reason):
     trained = run(labelled(rule), class_epochs=1)
     assert trained.model.predictor.question is None
@@ -45,11 +47,15 @@ def test_three_classes_mostly_unlabelled_with_one_absent_from_validation():
 
 def test_probabilities_are_calibrated_with_one_positive_in_a_thousand():
     random, count = np.random.default_rng(0), 200_000
-    events = events_of(list(zip(random.integers(300, size=count), random.integers(300, 400, size=count), [1] * count, strict=True)))
+    events = events_of(
+        list(zip(random.integers(300, size=count), random.integers(300, 400, size=count), [1] * count, strict=True))
+    )
     risky = events.numbers["amount"] == 60
     values = np.where(random.random(count) < np.where(risky, 0.0064, 0.0001), "yes", "no").astype(object)
     data = Dataset(events, Labels.of_events(events, values))
-    report = run(data, (0, 0.5, 0.1, 0.4), pretrain_epochs=0, finetune_share=0.02, class_epochs=1, width=8).report["classify"]
+    report = run(data, (0, 0.5, 0.1, 0.4), pretrain_epochs=0, finetune_share=0.02, class_epochs=1, width=8).report[
+        "classify"
+    ]
     assert report["predicted_rate"] == pytest.approx(0.001, rel=0.35)
     assert report["calibration_error"] < 0.001
     assert report["auc"] > 0.8
@@ -59,14 +65,24 @@ def test_a_default_class_goes_only_to_events_older_than_the_delay():
     events = events_of([("a", "b", DAY)] * 20)
     data = Dataset(events, labels_on(events, (2, "fraud", 5 * DAY), (18, "fraud", 20 * DAY)))
     examples = moment_lesson(data, Config(default_label="ok", label_delay=3 * DAY), None).examples
-    assert dict(zip(examples.after.tolist(), examples.value, strict=True)) == {n + 1: "fraud" if n == 2 else "ok" for n in range(17)}
+    assert dict(zip(examples.after.tolist(), examples.value, strict=True)) == {
+        n + 1: "fraud" if n == 2 else "ok" for n in range(17)
+    }
 
 
 def test_a_backtest_learns_only_what_was_known_when_its_test_begins():
     events = events_of([("a", "b", DAY)] * 30)
-    rows = [(1, "fraud", 4 * DAY), (2, "fraud", 25 * DAY), (3, "fraud", 5 * DAY), (3, "ok", 6 * DAY), (22, "fraud", 40 * DAY)]
+    rows = [
+        (1, "fraud", 4 * DAY),
+        (2, "fraud", 25 * DAY),
+        (3, "fraud", 5 * DAY),
+        (3, "ok", 6 * DAY),
+        (22, "fraud", 40 * DAY),
+    ]
     cuts = Cuts(0, 10 * DAY * SECOND, 20 * DAY * SECOND)
-    examples = moment_lesson(Dataset(events, labels_on(events, *rows)), Config(default_label="ok", label_delay=3 * DAY), cuts).examples
+    examples = moment_lesson(
+        Dataset(events, labels_on(events, *rows)), Config(default_label="ok", label_delay=3 * DAY), cuts
+    ).examples
     assert (examples.after[examples.value == "fraud"] - 1).tolist() == [1, 22]
     assert examples.time[examples.part != TEST].max() < 17 * DAY * SECOND
 
@@ -92,7 +108,9 @@ def test_a_label_changes_nothing_that_was_scored_before_it_was_known():
 
 def test_an_events_own_label_is_not_among_its_inputs():
     coins = np.random.default_rng(0).integers(2, size=4000)
-    report = run(labelled(lambda at, _: int(coins[at]), 4000), (0.3, 0.2, 0.1, 0.4), class_epochs=1, label_inputs=True).report
+    report = run(
+        labelled(lambda at, _: int(coins[at]), 4000), (0.3, 0.2, 0.1, 0.4), class_epochs=1, label_inputs=True
+    ).report
     assert report["classify"]["auc"] == pytest.approx(0.5, abs=0.05)
 
 
@@ -100,10 +118,16 @@ def test_an_events_own_label_is_not_among_its_inputs():
 def test_horizon_examples_equal_a_plain_search(churn):
     events, horizon = SHOP.events, 3000
     leaving = events[np.arange(300, 1200, 45)]
-    labels = Labels(leaving.src, leaving.time, np.full(20, NO_EVENT), np.full(20, "left", object), leaving.time, np.full(20, None))
+    labels = Labels(
+        leaving.src, leaving.time, np.full(20, NO_EVENT), np.full(20, "left", object), leaving.time, np.full(20, None)
+    )
     cuts = Cuts(0, events.time[800], events.time[900])
     examples = horizon_lesson(Dataset(events, labels), Config(label_horizon=horizon, churn=churn), cuts).examples
-    assert examples.time[examples.part != TEST].max() + horizon * SECOND <= cuts.validation == examples.time[examples.part == TEST].min()
+    assert (
+        examples.time[examples.part != TEST].max() + horizon * SECOND
+        <= cuts.validation
+        == examples.time[examples.part == TEST].min()
+    )
     assert examples.time.max() + horizon * SECOND <= events.time[-1]
     assert len(set(examples.value[examples.part == TRAIN])) == 2
     for node, time, after, value, _ in list(zip(*examples, strict=True))[::11]:

@@ -24,12 +24,18 @@ def stream_of(rows):
 
 
 def earlier(stream, node, time):
-    return [(a + b - node, t) for (a, b), t in zip(stream.ends.tolist(), stream.time.tolist(), strict=True) if node in (a, b) and t < time]
+    return [
+        (a + b - node, t)
+        for (a, b), t in zip(stream.ends.tolist(), stream.time.tolist(), strict=True)
+        if node in (a, b) and t < time
+    ]
 
 
 def sample(stream, events, rule, width, hops, tau=0.7):
     history = index_history(stream.ends, stream.time, 10)
-    return sample_subgraphs(history, stream.ends[events, 0], history.earlier[events], stream.time[events], rule, width, hops, tau, 1)
+    return sample_subgraphs(
+        history, stream.ends[events, 0], history.earlier[events], stream.time[events], rule, width, hops, tau, 1
+    )
 
 
 def each(subgraphs):
@@ -45,7 +51,9 @@ def depth_first(stream, node, time, width, hops):
 @given(triples, st.integers(1, 4), st.integers(1, 3))
 def test_the_structural_sampler_takes_the_newest_at_each_hop(rows, width, hops):
     stream = stream_of(rows)
-    for (src, _), time, nodes in zip(stream.ends, stream.time, each(sample(stream, np.arange(len(rows)), NEWEST, width, hops)), strict=True):
+    for (src, _), time, nodes in zip(
+        stream.ends, stream.time, each(sample(stream, np.arange(len(rows)), NEWEST, width, hops)), strict=True
+    ):
         assert nodes[0] == src
         assert sorted(nodes) == sorted(depth_first(stream, src, time, width, hops))
 
@@ -53,7 +61,9 @@ def test_the_structural_sampler_takes_the_newest_at_each_hop(rows, width, hops):
 @given(triples, st.sampled_from([CHRONOLOGICAL, REVERSE]))
 def test_the_temporal_sampler_never_reaches_the_future(rows, rule):
     stream = stream_of(rows)
-    for (src, _), time, nodes in zip(stream.ends, stream.time, each(sample(stream, np.arange(len(rows)), rule, 3, 2)), strict=True):
+    for (src, _), time, nodes in zip(
+        stream.ends, stream.time, each(sample(stream, np.arange(len(rows)), rule, 3, 2)), strict=True
+    ):
         assert set(nodes) <= set(depth_first(stream, src, time, 99, 2))
         assert len(nodes) >= 4 if earlier(stream, src, time) else nodes == [src]
 
@@ -71,7 +81,10 @@ def test_the_temporal_sampler_draws_by_equations_6_to_8(rule, tau):
 
 @given(triples)
 def test_readouts_pool_the_real_nodes(rows):
-    states, subgraphs = torch.randn(10, 4, generator=torch.Generator().manual_seed(0)), sample(stream_of(rows), np.arange(len(rows)), NEWEST, 2, 1)
+    states, subgraphs = (
+        torch.randn(10, 4, generator=torch.Generator().manual_seed(0)),
+        sample(stream_of(rows), np.arange(len(rows)), NEWEST, 2, 1),
+    )
     pools = {
         "mean": lambda part: part.mean(0),
         "min": lambda part: part.amin(0),
@@ -79,19 +92,33 @@ def test_readouts_pool_the_real_nodes(rows):
         "weighted": lambda part: (part[0] + part[1:].mean(0)) / 2 if len(part) > 1 else part[0],
     }
     for kind, pool in pools.items():
-        torch.testing.assert_close(readout(states, subgraphs, kind), torch.stack([pool(states[nodes]) for nodes in each(subgraphs)]))
+        torch.testing.assert_close(
+            readout(states, subgraphs, kind), torch.stack([pool(states[nodes]) for nodes in each(subgraphs)])
+        )
 
 
 @given(triples, st.sampled_from([0.0, 0.3, 1.0]))
 def test_the_contrast_loss_is_equations_11_14_and_17(rows, beta):
-    stream, config, random = stream_of(rows), Config(width=4, eta=2, epsilon=2, beta=beta), torch.Generator().manual_seed(0)
-    contrasts, states, sources = Contrasts(config, stream, 10), torch.randn(10, 4, generator=random), torch.randn(len(rows), 4, generator=random)
+    stream, config, random = (
+        stream_of(rows),
+        Config(width=4, eta=2, epsilon=2, beta=beta),
+        torch.Generator().manual_seed(0),
+    )
+    contrasts, states, sources = (
+        Contrasts(config, stream, 10),
+        torch.randn(10, 4, generator=random),
+        torch.randn(len(rows), 4, generator=random),
+    )
     samples = contrasts.sample(np.arange(len(rows)), np.random.default_rng(0))
     anchors = [e for e in range(len(rows)) if earlier(stream, stream.ends[e, 0], stream.time[e])]
     assert samples.anchors.tolist() == anchors
 
     def hinge(e, near, far):
-        return max(float((sources[e] - states[near].mean(0)).norm() - (sources[e] - states[far].mean(0)).norm()) + config.margin, 0)
+        return max(
+            float((sources[e] - states[near].mean(0)).norm() - (sources[e] - states[far].mean(0)).norm())
+            + config.margin,
+            0,
+        )
 
     expected, own = 0, each(samples.own)
     for at, e in enumerate(anchors):

@@ -29,7 +29,11 @@ class OneDevice(TorchFunctionMode):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"backbone": "dyrep", "eie": "attn", "readout": "weighted"}, {"backbone": "jodie", "eie": "mean", "aggregator": "mean", "readout": "max"}],
+    [
+        {},
+        {"backbone": "dyrep", "eie": "attn", "readout": "weighted"},
+        {"backbone": "jodie", "eie": "mean", "aggregator": "mean", "readout": "max"},
+    ],
     ids=str,
 )
 def test_every_objective_keeps_its_tensors_on_the_models_device(settings, monkeypatch):
@@ -38,7 +42,10 @@ def test_every_objective_keeps_its_tensors_on_the_models_device(settings, monkey
     predictor.add_classifier(Question("", ["a", "b"], [], True, 0))
     checkpoints = Checkpoints(torch.zeros(3, len(predictor.links.evolved), 8, device=META), np.arange(3))
     with OneDevice():
-        objectives = [Pretraining(predictor, events, np.arange(40)), FineTuning(predictor, events, np.arange(20, 40), checkpoints, None)]
+        objectives = [
+            Pretraining(predictor, events, np.arange(40)),
+            FineTuning(predictor, events, np.arange(20, 40), checkpoints, None),
+        ]
         view = look(predictor, objectives[0].table, np.ones((30, 1), np.int64), np.arange(30))
         answers = Answers(*torch.ones(2, 30, dtype=torch.long, device=META), torch.zeros(2, device=META))
         for objective in [*objectives, HeadTuning(predictor, checkpoints, (view, answers), (view, answers))]:

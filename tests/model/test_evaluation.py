@@ -65,14 +65,18 @@ def test_a_model_for_serving_holds_back_little():
 
 
 def test_cases_tied_at_the_edge_of_the_budget_share_it():
-    result = ranking(np.array([1, 1, 0, 0, 0, 0, 0, 0, 0, 0], bool), np.array([9.0, 5, 5, 0, 0, 0, 0, 0, 0, 0]), np.ones(10), 0.2)
+    result = ranking(
+        np.array([1, 1, 0, 0, 0, 0, 0, 0, 0, 0], bool), np.array([9.0, 5, 5, 0, 0, 0, 0, 0, 0, 0]), np.ones(10), 0.2
+    )
     assert (result["precision"], result["recall"]) == (0.75, 0.75)
 
 
 def test_the_calibration_error_is_the_gap_between_predicted_and_observed():
     report = class_metrics(np.arange(100) % 10 // 9, np.tile([0.6, 0.4], (100, 1)), np.ones(100), 0.1)
     assert report["calibration_error"] == pytest.approx(0.3)
-    assert report["reliability"] == [{"from": 0.35, "to": 0.5, "cases": 100, "predicted": pytest.approx(0.4), "observed": 0.1}]
+    assert report["reliability"] == [
+        {"from": 0.35, "to": 0.5, "cases": 100, "predicted": pytest.approx(0.4), "observed": 0.1}
+    ]
 
 
 def test_only_a_drop_beyond_noise_is_clearly_worse():

@@ -34,7 +34,9 @@ def brute_force(predictor, events):
     memory, config, clock, width = predictor.memory, predictor.config, predictor.clock, predictor.config.width
     cell = memory.cell if config.aggregator == "none" else memory.cell.cell
     state, past, interval = defaultdict(lambda: torch.zeros(1, cell.size)), defaultdict(list), {}
-    for src, dst, time, features in zip(events.src, events.dst, events.time, predictor.features.encode(events), strict=True):
+    for src, dst, time, features in zip(
+        events.src, events.dst, events.time, predictor.features.encode(events), strict=True
+    ):
         new = {}
         for node, other, role in [(src, dst, 1), (dst, src, 0)][: 1 + (src != dst)]:
             own = edge(clock, time - past[node][-1][1], role) if past[node] else [0] * 6 + [role, 0]
@@ -43,7 +45,10 @@ def brute_force(predictor, events):
             tokens = torch.zeros(1, config.neighbours, width + 8)
             for at, (partner, then, was) in enumerate(past[other][::-1][: config.neighbours]):
                 tokens[0, at] = torch.cat([state[partner][0, :width], torch.tensor(edge(clock, time - then, was))])
-            message, start = memory.message(state[node][:, :width], state[other][:, :width], context, tokens), state[node]
+            message, start = (
+                memory.message(state[node][:, :width], state[other][:, :width], context, tokens),
+                state[node],
+            )
             if config.aggregator != "none":
                 if interval.get(node, (None,))[0] != time // clock.interval:
                     interval[node] = (time // clock.interval, state[node], [])
@@ -105,7 +110,11 @@ def test_the_step_taken_again_with_gradients_gives_the_stored_state(settings):
 @pytest.mark.parametrize("scale", [0.1, 30])
 def test_the_compiled_chain_is_torchs_gru(scale):
     torch.manual_seed(0)
-    cell, states, context = torch.nn.GRUCell(13 + 5, 13).requires_grad_(False), torch.rand(3, 13), scale * torch.randn(1, 5)
+    cell, states, context = (
+        torch.nn.GRUCell(13 + 5, 13).requires_grad_(False),
+        torch.rand(3, 13),
+        scale * torch.randn(1, 5),
+    )
     expected = cell(torch.cat([states[2:], context], dim=1), states[1:2])
     weights = (cell.weight_ih.T, cell.bias_ih, cell.weight_hh.T, cell.bias_hh)
     gru_chain(states.numpy(), np.array([[1, 2]]), context.numpy(), *(part.contiguous().numpy() for part in weights))
@@ -119,14 +128,18 @@ def test_a_self_loop_counts_once():
 
 def test_a_late_event_counts_as_simultaneous_with_the_last():
     predictor = untrained()
-    late, tied = (table_after(predictor, events_of([("a", "b", 500), ("a", "b", time)], gaps=False)) for time in (3, 500))
+    late, tied = (
+        table_after(predictor, events_of([("a", "b", 500), ("a", "b", time)], gaps=False)) for time in (3, 500)
+    )
     assert late.records().tobytes() == tied.records().tobytes()
 
 
 def test_one_pair_meeting_ten_million_times_stays_finite():
     predictor, count = untrained(width=4), 10_000_000
     table, time = predictor.table(), np.arange(count) * 1000
-    stream = predictor.stream(table, Events(keys("a").repeat(count // 100), keys("b").repeat(count // 100), time[: count // 100]))
+    stream = predictor.stream(
+        table, Events(keys("a").repeat(count // 100), keys("b").repeat(count // 100), time[: count // 100])
+    )
     for part in np.split(time, 100):
         list(replay(predictor, table, stream._replace(time=part), stream.before(stream.ends[:0], part[:0])))
     assert table.traces["count"][1] == count
@@ -138,14 +151,17 @@ def test_only_tgn_reads_a_neighbours_state():
     history = [("a", "b", 1), ("b", "c", 50)]
     for backbone, changes in (("tgn", True), ("jodie", False)):
         predictor = untrained(backbone=backbone)
-        before, after = (predictor.embed(view_of(predictor, table_after(predictor, events_of(history[:n])), "a", 99)) for n in (1, 2))
+        before, after = (
+            predictor.embed(view_of(predictor, table_after(predictor, events_of(history[:n])), "a", 99)) for n in (1, 2)
+        )
         assert torch.equal(before, after) != changes
 
 
 def test_unix_times_a_second_apart_give_distinct_states():
     predictor = untrained()
     states = {
-        table_after(predictor, events_of([("a", "b", 1_700_000_000), ("a", "b", gap)])).records()["state"].tobytes() for gap in (0, 1, 2)
+        table_after(predictor, events_of([("a", "b", 1_700_000_000), ("a", "b", gap)])).records()["state"].tobytes()
+        for gap in (0, 1, 2)
     }
     assert len(states) == 3
 

@@ -21,7 +21,9 @@ def run(data=SHOP, shares=PAPER_SHARES, source=None, watch=None, **settings):
 
 
 def weights(model):
-    return torch.cat([part.flatten().double() for part in model.predictor.state_dict().values() if part.is_floating_point()])
+    return torch.cat(
+        [part.flatten().double() for part in model.predictor.state_dict().values() if part.is_floating_point()]
+    )
 
 
 @functools.cache
@@ -59,7 +61,9 @@ def test_nothing_leaks_on_random_destinations_with_many_ties():
     random, count = np.random.default_rng(0), 12_000
     src, dst = keys(*random.integers(50, size=count)), keys(*random.integers(50, 90, size=count))
     events = Events(src, dst, np.arange(count) // 40 * SECOND)
-    assert run(Dataset.unlabelled(events), (0.4, 0.2, 0.1, 0.3), pretrain_epochs=2).report["link"]["auc"] == pytest.approx(0.5, abs=0.025)
+    assert run(Dataset.unlabelled(events), (0.4, 0.2, 0.1, 0.3), pretrain_epochs=2).report["link"][
+        "auc"
+    ] == pytest.approx(0.5, abs=0.025)
 
 
 def test_what_comes_after_validation_does_not_change_the_weights():
@@ -99,7 +103,9 @@ def test_a_model_of_unusual_sizes_loads_from_its_own_bytes():
     loaded, through = load_model(dump_model(trained.model.predictor, 7))
     time = SHOP.events.time[-1] // SECOND + 1
     assert (through, loaded.question) == (7, trained.model.predictor.question)
-    assert score(loaded, trained.table, "u1", "i7", time) == score(trained.model.predictor, trained.table, "u1", "i7", time)
+    assert score(loaded, trained.table, "u1", "i7", time) == score(
+        trained.model.predictor, trained.table, "u1", "i7", time
+    )
 
 
 def test_the_paper_preset_trains_both_tasks():
@@ -142,12 +148,21 @@ def with_fields(prefixes):
     """Two fields, taking turns. Each gives its nodes a prefix."""
     fields = list(prefixes)
     rows = [(event, fields[at % 2]) for at, event in enumerate(shop(1600))]
-    return dataset([{**e, "src": prefixes[field] + e["src"], "dst": prefixes[field] + e["dst"], "field": field} for e, field in rows])
+    return dataset(
+        [
+            {**e, "src": prefixes[field] + e["src"], "dst": prefixes[field] + e["dst"], "field": field}
+            for e, field in rows
+        ]
+    )
 
 
 @pytest.mark.parametrize(
     ("transfer", "prefixes", "uses_later_events"),
-    [("field", {"a": "", "b": ""}, False), ("field", {"a": "x", "b": "y"}, True), ("time+field", {"a": "x", "b": "y"}, False)],
+    [
+        ("field", {"a": "", "b": ""}, False),
+        ("field", {"a": "x", "b": "y"}, True),
+        ("time+field", {"a": "x", "b": "y"}, False),
+    ],
 )
 def test_pre_training_passes_the_first_query_only_when_no_node_is_shared(transfer, prefixes, uses_later_events):
     data = with_fields(prefixes)
@@ -168,7 +183,17 @@ def test_a_second_log_that_shares_nodes_is_cut_at_the_first_query():
 
 
 def test_a_pre_trained_model_moves_to_a_log_with_other_nodes_and_features():
-    other = dataset([{"src": f"x{e['src']}", "dst": f"x{e['dst']}", "time": e["time"] * 3 - 4e9, "features": [1.0, e["time"] % 5]} for e in shop(900, seed=3)])
+    other = dataset(
+        [
+            {
+                "src": f"x{e['src']}",
+                "dst": f"x{e['dst']}",
+                "time": e["time"] * 3 - 4e9,
+                "features": [1.0, e["time"] % 5],
+            }
+            for e in shop(900, seed=3)
+        ]
+    )
     trained = run(other, source=baseline().pretrained, finetune_rate=1e-6)
     assert trained.report["losses"]["pretrain"] == []
     assert trained.model.predictor.features.names == {"0", "1"}
@@ -178,6 +203,8 @@ def test_a_pre_trained_model_moves_to_a_log_with_other_nodes_and_features():
 
 
 def test_fine_tuning_starts_after_what_the_encoder_has_seen():
-    assert run(shares=(0.1, 0.7, 0.1, 0.1), source=baseline().pretrained).report["events"] == baseline().report["events"]
+    assert (
+        run(shares=(0.1, 0.7, 0.1, 0.1), source=baseline().pretrained).report["events"] == baseline().report["events"]
+    )
     with pytest.raises(TrainingError, match="has seen all the fine-tuning events"):
         run(shares=(0.1, 0.2, 0.3, 0.4), source=baseline().pretrained)

@@ -14,7 +14,10 @@ def test_admin_routes_always_need_the_admin_key(deploy):
         assert len(calls) >= 10
         for method, path in calls:
             for key in (None, "wrong", "api-secret"):
-                assert client.request(method, path, headers={"Authorization": f"Bearer {key}"} if key else {}).status_code == 401
+                assert (
+                    client.request(method, path, headers={"Authorization": f"Bearer {key}"} if key else {}).status_code
+                    == 401
+                )
         assert client.get("/admin/jobs", headers=ADMIN).json() == []
 
 
@@ -23,7 +26,12 @@ def test_an_api_key_guards_all_but_the_probes_and_the_pages(deploy, capsys):
         for path in ("/status", "/metrics", "/score?src=a&dst=b", "/console/../status", "/nothing"):
             assert client.get(path).status_code == 401
         assert client.post("/events", json=EVENT).headers["www-authenticate"] == "Bearer"
-        assert client.post("/events", json=EVENT, headers={"Authorization": "Bearer api-secret", "Host": "cpdg.example"}).status_code == 200
+        assert (
+            client.post(
+                "/events", json=EVENT, headers={"Authorization": "Bearer api-secret", "Host": "cpdg.example"}
+            ).status_code
+            == 200
+        )
         assert [client.get(path).status_code for path in ("/health/live", "/", "/docs")] == [200] * 3
         assert "secret" not in client.get("/status", headers=ADMIN).text + capsys.readouterr().err
 
@@ -33,7 +41,10 @@ def test_a_generated_admin_key_is_private_and_lasts(deploy):
     for _ in range(2):
         with deployment.serve() as client:
             file = deployment.settings.admin_key_file
-            assert client.get("/admin/jobs", headers={"Authorization": f"Bearer {file.read_text().strip()}"}).status_code == 200
+            assert (
+                client.get("/admin/jobs", headers={"Authorization": f"Bearer {file.read_text().strip()}"}).status_code
+                == 200
+            )
             assert client.get("/admin/jobs", headers={"Authorization": "Bearer "}).status_code == 401
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
@@ -52,7 +63,9 @@ def test_a_generated_admin_key_is_private_and_lasts(deploy):
 )
 def test_without_a_key_a_web_page_can_neither_write_nor_read(deploy, headers, status):
     with deploy().serve() as client:
-        response = client.post("/events", content='{"src": "a", "dst": "b"}', headers={"Content-Type": "application/json"} | headers)
+        response = client.post(
+            "/events", content='{"src": "a", "dst": "b"}', headers={"Content-Type": "application/json"} | headers
+        )
         assert response.status_code == status
         assert "access-control-allow-origin" not in response.headers
         assert client.get("/status", headers=headers).status_code == (403 if status == 403 else 200)

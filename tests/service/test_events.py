@@ -27,7 +27,14 @@ def stored(client):
 
 def test_without_a_model_events_are_kept_and_queries_say_how_to_train(fresh):
     receipt = fresh.post("/events", json={"src": "a", "dst": "b"}).json()
-    assert receipt == {"accepted": 1, "duplicates": 0, "rejected": [], "rejected_total": 0, "offset": 1, "applied": False}
+    assert receipt == {
+        "accepted": 1,
+        "duplicates": 0,
+        "rejected": [],
+        "rejected_total": 0,
+        "offset": 1,
+        "applied": False,
+    }
     for path in ("/score?src=a&dst=b", "/classify?node=a", "/recommend?src=a", "/embedding?node=a", "/health/ready"):
         response = fresh.get(path)
         assert (response.status_code, response.headers["content-type"]) == (503, "application/problem+json")
@@ -74,12 +81,24 @@ def test_an_id_makes_a_repeat_harmless_and_other_content_a_conflict(fresh):
     lines = fresh.post("/events", json=[{"src": "a", "dst": n, "id": "order-2"} for n in range(10)])
     assert lines.status_code == 409
     assert "[1].id: 'order-2'" in lines.json()["detail"]
-    assert fresh.post("/events", json=[{"src": "a", "dst": 0, "id": "order-2"}, *[{"src": "a", "dst": "b"}] * 2]).json()["accepted"] == 3
+    assert (
+        fresh.post("/events", json=[{"src": "a", "dst": 0, "id": "order-2"}, *[{"src": "a", "dst": "b"}] * 2]).json()[
+            "accepted"
+        ]
+        == 3
+    )
     assert stored(fresh) == 4
 
 
 def test_a_stream_skips_bad_lines_and_lists_them(fresh):
-    lines = ['\ufeff{"src": 1, "dst": 2, "id": 1}', "", "nonsense", '{"src": 1, "dst": 3, "id": 1}', "x" * (limits.LINE_BYTES + 1), '{"src": 1, "dst": 4}']
+    lines = [
+        '\ufeff{"src": 1, "dst": 2, "id": 1}',
+        "",
+        "nonsense",
+        '{"src": 1, "dst": 3, "id": 1}',
+        "x" * (limits.LINE_BYTES + 1),
+        '{"src": 1, "dst": 4}',
+    ]
     response = fresh.post("/events", content="\r\n".join(lines), headers=NDJSON)
     assert (response.status_code, response.json()["accepted"]) == (207, 2)
     assert [each["line"] for each in response.json()["rejected"]] == [3, 4, 5]
@@ -96,11 +115,23 @@ def test_lines_do_not_depend_on_how_the_bytes_are_cut(lines, size):
     async def read():
         return [line async for some in numbered_lines(chunks(), 5) for line in some]
 
-    assert anyio.run(read) == [(at, line if len(line) <= 5 else None) for at, line in enumerate(lines, 1) if len(line) > 5 or line.strip()]
+    assert anyio.run(read) == [
+        (at, line if len(line) <= 5 else None) for at, line in enumerate(lines, 1) if len(line) > 5 or line.strip()
+    ]
 
 
 @pytest.mark.parametrize(
-    "written", [1700000000, 1700000000.0, 1700000000000, "1700000000", "1700000000000", "2023-11-14T22:13:20Z", "2023-11-14 22:13:20", "2023-11-15T00:13:20+02:00"]
+    "written",
+    [
+        1700000000,
+        1700000000.0,
+        1700000000000,
+        "1700000000",
+        "1700000000000",
+        "2023-11-14T22:13:20Z",
+        "2023-11-14 22:13:20",
+        "2023-11-15T00:13:20+02:00",
+    ],
 )
 def test_the_spellings_of_one_time(written):
     assert parse_time(written) == 1_700_000_000_000_000
@@ -111,7 +142,9 @@ def test_awkward_ids_are_distinct_and_reachable(client):
     client.post("/events", json=[{"src": name, "dst": "i1", "time": END} for name in ids]).raise_for_status()
     counts = [client.get("/neighbourhood", params={"node": name}).json()["events"] for name in ids]
     assert counts == [2, 2] + [1] * 7
-    assert {str(name) for name in ids} <= {each["node"] for each in client.get("/neighbourhood?node=i1").json()["partners"]}
+    assert {str(name) for name in ids} <= {
+        each["node"] for each in client.get("/neighbourhood?node=i1").json()["partners"]
+    }
 
 
 def test_a_leap_of_over_a_year_needs_leave_once_a_model_serves(client):
@@ -137,7 +170,12 @@ def test_concurrent_appenders_leave_no_gap_for_the_updater_to_skip(client):
 
 def test_labels_find_their_events_correct_each_other_and_report_strangers(fresh):
     fresh.post("/events", json=[{"src": "a", "dst": "b", "id": "p1", "time": 100, "label": "ok"}])
-    labels = [{"event": "p1", "label": "fraud"}, {"event": "p9", "label": 1}, {"node": "zed", "label": 1}, {"node": "b", "label": True, "time": 200}]
+    labels = [
+        {"event": "p1", "label": "fraud"},
+        {"event": "p9", "label": 1},
+        {"node": "zed", "label": 1},
+        {"node": "b", "label": True, "time": 200},
+    ]
     response = fresh.post("/labels", json=labels)
     assert (response.status_code, response.json()["accepted"]) == (207, 2)
     assert response.json()["rejected"] == [
@@ -148,7 +186,12 @@ def test_labels_find_their_events_correct_each_other_and_report_strangers(fresh)
     assert fresh.post("/labels", json={"event": "p1", "label": "ok"}).json()["accepted"] == 1
     assert fresh.post("/labels", json={"label": "ok"}).status_code == 422
     read = read_dataset(fresh.deployment.database, 4).labels
-    assert list(zip(read.event, read.value, read.replaces, strict=True)) == [(0, "ok", None), (0, "fraud", "ok"), (-1, "true", None), (0, "ok", "fraud")]
+    assert list(zip(read.event, read.value, read.replaces, strict=True)) == [
+        (0, "ok", None),
+        (0, "fraud", "ok"),
+        (-1, "true", None),
+        (0, "ok", "fraud"),
+    ]
 
 
 def test_a_report_changes_live_answers_and_its_correction_changes_them_back(client):

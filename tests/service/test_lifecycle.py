@@ -83,7 +83,9 @@ def test_ten_retrains_leave_only_the_versions_kept(deploy, redis_server):
 
 def test_repeated_requests_merge_and_a_job_can_be_cancelled(empty):
     with empty.serve() as client:
-        first, again, other = (client.post("/admin/retrain", json=body, headers=ADMIN) for body in (None, {}, {"set": QUICK}))
+        first, again, other = (
+            client.post("/admin/retrain", json=body, headers=ADMIN) for body in (None, {}, {"set": QUICK})
+        )
         assert (first.status_code, first.json()["state"]) == (202, "queued")
         assert first.json()["id"] == again.json()["id"] != other.json()["id"]
         assert client.post("/admin/jobs/1/cancel", headers=ADMIN).json()["state"] == "cancelled"
@@ -122,7 +124,12 @@ def test_retraining_falls_due_after_enough_events_or_time(deploy, trained_backup
 
     assert not due(retrain_every=1e-3)
     deployment.append(awkward(10))
-    assert [due(retrain_after_events=10), due(retrain_after_events=11), due(retrain_every=1e-3), due(retrain_every=1e6)] == [True, False] * 2
+    assert [
+        due(retrain_after_events=10),
+        due(retrain_after_events=11),
+        due(retrain_every=1e-3),
+        due(retrain_every=1e6),
+    ] == [True, False] * 2
 
 
 def test_a_restart_reads_only_the_log_since_the_last_snapshot(deploy, trained_backup):

@@ -44,7 +44,10 @@ def test_a_live_score_is_the_evaluators_score(client):
             post(client, events[sent:at], 1000)
             sent, asked = at, {"src": events[at]["src"], "dst": events[at]["dst"], "time": events[at]["time"]}
             live = client.get("/score", params=asked).json()
-            assert (live["score"], live["time"]) == (pytest.approx(expected[at].item(), abs=1e-4), iso(int(stream.time[at - 200])))
+            assert (live["score"], live["time"]) == (
+                pytest.approx(expected[at].item(), abs=1e-4),
+                iso(int(stream.time[at - 200])),
+            )
     assert sent > 100
 
 
@@ -63,8 +66,21 @@ def test_500_events_at_one_time_give_the_same_scores_however_they_are_sent(deplo
         {"backbone": "jodie", "eie": "mean"},
         {"backbone": "dyrep", "eie": "attn", "class_encoder": True},
         {"message": "mlp", "cell": "lstm", "aggregator": "mean", "eie": "none"},
-        {"aggregator": "last", "cell": "rnn", "traces": False, "vectors": 0, "checkpoint_schedule": "epoch", "label_state": "before"},
-        {"transfer": "time+field", "finetune_field": "even", "churn": True, "label_horizon": "1h", "newest_events": 1200},
+        {
+            "aggregator": "last",
+            "cell": "rnn",
+            "traces": False,
+            "vectors": 0,
+            "checkpoint_schedule": "epoch",
+            "label_state": "before", "pretrain_epochs": 6,
+        },
+        {
+            "transfer": "time+field",
+            "finetune_field": "even",
+            "churn": True,
+            "label_horizon": "1h",
+            "newest_events": 1200,
+        },
         {"mode": "finetune"},
     ],
     ids=str,

@@ -29,7 +29,9 @@ def test_unknown_ids_get_finite_scores_and_are_flagged(client):
 
 def test_concurrent_single_queries_equal_one_batch(client):
     with ThreadPoolExecutor(16) as pool:
-        singly = list(pool.map(lambda pair: client.get("/score", params={"src": pair[0], "dst": pair[1]}).json()["score"], PAIRS))
+        singly = list(
+            pool.map(lambda pair: client.get("/score", params={"src": pair[0], "dst": pair[1]}).json()["score"], PAIRS)
+        )
     assert singly == pytest.approx(client.post("/score", json={"pairs": PAIRS}).json()["scores"], abs=1e-5)
     assert singly[:4] == pytest.approx(client.post("/score", json={"pairs": PAIRS[:4]}).json()["scores"], abs=1e-5)
 
@@ -42,18 +44,28 @@ def test_the_rules_for_a_querys_time(one_client):
     assert 0 < parse_time(used().json()["time"]) - newest <= 200 * 10**6
     assert parse_time(used(END - 60).json()["time"]) == newest + 1
     assert parse_time(used(END + 3600).json()["time"]) == newest + 3600 * 10**6
-    assert one_client.get("/score?src=u1&dst=i1&time=2026-01-01T02:00:00+02:00").json()["time"] == "2026-01-01T00:00:00Z"
+    assert (
+        one_client.get("/score?src=u1&dst=i1&time=2026-01-01T02:00:00+02:00").json()["time"] == "2026-01-01T00:00:00Z"
+    )
     for time, message in ((END - 601, "ten minutes before the newest"), ("soon", "time: 'soon'")):
         assert used(time).status_code == 422
         assert message in used(time).json()["detail"]
 
 
 def test_limits_count_rows(one_client):
-    assert len(one_client.post("/score", json={"pairs": [[n, "i1"] for n in range(limits.ROWS_A_QUERY)]}).json()["scores"]) == limits.ROWS_A_QUERY
+    assert (
+        len(one_client.post("/score", json={"pairs": [[n, "i1"] for n in range(limits.ROWS_A_QUERY)]}).json()["scores"])
+        == limits.ROWS_A_QUERY
+    )
     refused = one_client.post("/score", json={"pairs": [["u1", "i1"]] * (limits.ROWS_A_QUERY + 1)})
     assert refused.status_code == 422
     assert "pairs: List should have at most 10000" in refused.json()["detail"]
-    assert one_client.post("/events", content=b" " * (limits.BODY_BYTES + 1), headers={"Content-Type": "application/json"}).status_code == 413
+    assert (
+        one_client.post(
+            "/events", content=b" " * (limits.BODY_BYTES + 1), headers={"Content-Type": "application/json"}
+        ).status_code
+        == 413
+    )
     assert one_client.get("/score?src=u1").json()["detail"] == "dst: Field required"
 
 
@@ -90,7 +102,9 @@ def test_silence_changes_a_churn_answer(deploy):
     with deployment.serve() as client:
         newest = deployment.head().newest / 1e6
         client.post("/events", json={"src": "u59", "dst": "i1", "time": newest})
-        soon, later = (client.get("/classify", params={"node": "u59", "time": newest + wait}).json() for wait in (60, 50_000))
+        soon, later = (
+            client.get("/classify", params={"node": "u59", "time": newest + wait}).json() for wait in (60, 50_000)
+        )
     assert later["probabilities"]["quiet"] > soon["probabilities"]["quiet"] + 0.1
     assert "no event in the next 4 hours" in soon["question"]
 
@@ -98,7 +112,7 @@ def test_silence_changes_a_churn_answer(deploy):
 def test_recommendations_are_personal_ranked_and_only_destinations(client):
     assert items(client.get("/recommend?src=u1&k=5")) != items(client.get("/recommend?src=u2&k=5"))
     everything = client.get("/recommend?src=u1&k=1000").json()["items"]
-    assert sorted(item["dst"] for item in everything) == sorted({event["dst"] for event in HISTORY} - {"u1"})
+    assert sorted(item["dst"] for item in everything) == sorted({e["dst"] for e in HISTORY if e["dst"] != e["src"]})
     scores = client.post("/score", json={"pairs": [["u1", item["dst"]] for item in everything]}).json()["scores"]
     assert [item["score"] for item in everything] == pytest.approx(sorted(scores, reverse=True), abs=1e-5)
     cold = client.get("/recommend?src=stranger&k=3").json()
@@ -111,8 +125,15 @@ def test_filters_apply_before_the_top_k_are_cut(client):
     unseen = items(client.get("/recommend?src=u1&k=8&exclude_seen=true"))
     assert len(unseen) == 8
     assert not seen.intersection(unseen)
-    assert items(client.post("/recommend", json={"src": "u1", "k": 5, "exclude_seen": True, "deny": unseen[:3]})) == unseen[3:]
-    assert sorted(items(client.post("/recommend", json={"src": "u1", "allow": ["i1", "i2", "i2", "n3", "nothing"], "deny": ["i2"]}))) == ["i1", "n3"]
+    assert (
+        items(client.post("/recommend", json={"src": "u1", "k": 5, "exclude_seen": True, "deny": unseen[:3]}))
+        == unseen[3:]
+    )
+    assert sorted(
+        items(
+            client.post("/recommend", json={"src": "u1", "allow": ["i1", "i2", "i2", "n3", "nothing"], "deny": ["i2"]})
+        )
+    ) == ["i1", "n3"]
     assert items(client.post("/recommend", json={"src": "u1", "allow": []})) == []
 
 
@@ -122,7 +143,11 @@ def test_an_explanation_gives_what_the_log_holds(client):
     answer = client.get("/score?src=a&dst=b&explain=true").json()
     evidence = answer["explanation"]
     assert answer["score"] == pytest.approx(client.get("/score?src=a&dst=b").json()["score"])
-    assert (evidence["meetings"]["sent"], evidence["meetings"]["received"], evidence["shared_partners"]) == (2, 1, ["c"])
+    assert (evidence["meetings"]["sent"], evidence["meetings"]["received"], evidence["shared_partners"]) == (
+        2,
+        1,
+        ["c"],
+    )
     assert (evidence["src"]["events"], evidence["dst"]["as_destination"]) == (4, 3)
     assert {each["node"] for each in evidence["src"]["attended"]} == {"b", "c"}
     assert sum(each["weight"] for each in evidence["src"]["attended"]) == pytest.approx(1, abs=1e-4)
@@ -136,8 +161,14 @@ def test_metrics_and_live_accuracy(one_client, monkeypatch):
     accuracy = one_client.get("/status").json()["accuracy"]
     assert accuracy["live_events"] > 50
     assert accuracy["live_auc"] == pytest.approx(accuracy["test_auc"], abs=0.15)
-    readings = dict(line.rsplit(" ", 1) for line in one_client.get("/metrics").text.splitlines() if not line.startswith("#"))
+    readings = dict(
+        line.rsplit(" ", 1) for line in one_client.get("/metrics").text.splitlines() if not line.startswith("#")
+    )
     assert float(readings["cpdg_updater_lag"]) == 0
     assert float(readings['cpdg_jobs{state="succeeded"}']) == 1
-    for name in ("cpdg_unknown_feature_events_total", "cpdg_cold_nodes_total", 'cpdg_request_seconds_count{route="/score",status="200"}'):
+    for name in (
+        "cpdg_unknown_feature_events_total",
+        "cpdg_cold_nodes_total",
+        'cpdg_request_seconds_count{route="/score",status="200"}',
+    ):
         assert float(readings[name]) > 0

@@ -109,7 +109,8 @@ def test_a_rewound_redis_is_never_served_from(deploy, trained_backup):
         expected = client.get("/score?src=u3&dst=i21").json()
         redis.kill()
         redis.start()
-        assert until(lambda: (answer := client.get("/score?src=u3&dst=i21")).is_success and answer.json()) == pytest.approx(expected, abs=1e-5)
+        answer = until(lambda: (response := client.get("/score?src=u3&dst=i21")).is_success and response.json())
+        assert (answer["score"], answer["time"]) == (pytest.approx(expected["score"], abs=1e-5), expected["time"])
 
 
 def test_a_server_that_evicts_is_refused(deploy, trained_backup):
@@ -142,7 +143,10 @@ def test_replicas_read_each_others_writes_switch_together_and_pass_on_the_lease(
 def test_a_cluster_with_a_password_and_tls_survives_a_moved_slot_and_a_lost_primary(deploy, trained_backup):
     from concurrent.futures import ThreadPoolExecutor
 
-    with servers.redis_cluster() as cluster, deploy(redis_url=cluster.url, redis_cluster=True).restore(trained_backup).serve() as client:
+    with (
+        servers.redis_cluster() as cluster,
+        deploy(redis_url=cluster.url, redis_cluster=True).restore(trained_backup).serve() as client,
+    ):
 
         def send(seed):
             for event in awkward(40, seed):

@@ -25,7 +25,14 @@ def test_the_migrations_give_the_declared_schema(empty):
 
 def test_an_erased_node_goes_at_once_and_nothing_brings_it_back(client):
     deployment, name = client.deployment, "private-person"
-    client.post("/events", json=[{"src": name, "dst": "i0", "time": END, "id": "p"}, {"src": "u3", "dst": name, "time": END}, {"src": name, "dst": "lone", "time": END}])
+    client.post(
+        "/events",
+        json=[
+            {"src": name, "dst": "i0", "time": END, "id": "p"},
+            {"src": "u3", "dst": name, "time": END},
+            {"src": name, "dst": "lone", "time": END},
+        ],
+    )
     client.post("/labels", json=[{"event": "p", "label": "big"}, {"node": "lone", "label": "big"}])
     deployment.train(width=8)
     deployment.await_version(client)
@@ -52,7 +59,9 @@ def test_an_erased_node_goes_at_once_and_nothing_brings_it_back(client):
 
 def test_an_import_is_served_as_it_lands_and_can_be_undone(client, tmp_path):
     deployment, before = client.deployment, assert_parity(client)
-    (file := tmp_path / "more.csv").write_text("src,dst,time\n" + "".join(f"{e['src']},{e['dst']},{e['time']}\n" for e in awkward(200)))
+    (file := tmp_path / "more.csv").write_text(
+        "src,dst,time\n" + "".join(f"{e['src']},{e['dst']},{e['time']}\n" for e in awkward(200))
+    )
     assert deployment.command("import", file, "--json")["accepted"] == 200
     deployment.await_version(client)
     assert assert_parity(client) != before

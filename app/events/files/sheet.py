@@ -21,6 +21,8 @@ from app.events.files.names import is_header
 
 DELIMITERS = (",", ";", "\t", "|", " ")
 SAMPLE_LINES = 200
+SPARE_COLUMNS = 12  # so that a row with too many cells is one bad row, and not the end of the file
+LAST_LINE = "<end-of-file>"
 MOST_COLUMNS = 2 * limits.FEATURES
 WHOLE_LINES = f"columns={{'line': 'VARCHAR'}}, delim='\x1f', quote='', escape='', header=false, auto_detect=false, max_line_size={limits.LINE_BYTES}"
 
@@ -184,13 +186,18 @@ def _delimited(duck: DuckDBPyConnection, text: Path, sample: list[str]) -> Sheet
         )
         cells = [f"parts[{at + 1}]" for at in range(width + 1)]
     else:
-        cells = [f"c{at}" for at in range(width + 1)]
+        cells = [f"c{at}" for at in range(width + SPARE_COLUMNS)]
         columns = ", ".join(f"'{cell}': 'VARCHAR'" for cell in cells)
         source = (
             f"read_csv({literal(text)}, skip={skipped}, delim={literal(delimiter)}, quote='\"', escape='\"', header=false, "
             f"auto_detect=false, null_padding=true, parallel=false, max_line_size={limits.LINE_BYTES}, columns={{{columns}}})"
         )
-    _create(duck, cells[:-1], f"CASE WHEN trim({cells[-1]}) != '' THEN 'more cells than columns' END", source)
+    with text.open("a", encoding="utf-8") as file:  # a quote left open would take the rest of the file in silence
+        file.write(f"\n{LAST_LINE}\n")
+    spare = f"concat({', '.join(cells[width:])})"
+    _create(duck, cells[:width], f"CASE WHEN trim({spare}) != '' THEN 'more cells than columns' END", source)
+    if not duck.execute(f"DELETE FROM stored WHERE c0 = '{LAST_LINE}' RETURNING c0").fetchall():
+        raise InvalidError(f"a quote is opened and never closed, after row {duck.table('stored').shape[0] - 1}")
     if headed:  # joined exports repeat their header
         same = " AND ".join(f"trim(c{at}, '\ufeff') = {literal(name)}" for at, name in enumerate(names) if name)
         duck.execute(f"UPDATE stored SET {', '.join(f'c{at} = NULL' for at in range(width))} WHERE {same}")

@@ -1,0 +1,19 @@
+FROM python:3.11-slim
+
+WORKDIR /opt/cpdg
+COPY requirements.lock ./
+RUN pip install --no-cache-dir --constraint requirements.lock torch
+COPY . .
+RUN pip install --no-cache-dir --constraint requirements.lock '.[s3]' \
+    && useradd --uid 10001 --create-home cpdg \
+    && install -d -o cpdg /data
+
+USER cpdg
+WORKDIR /data
+ENV CPDG_HOME=/data XDG_CACHE_HOME=/data/cache
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health/live')"]
+ENTRYPOINT ["cpdg"]
+CMD ["serve", "--host", "0.0.0.0"]

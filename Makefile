@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
+
+.PHONY: install demo test lint bench lock
+
+install: .venv/.demo
+
+.venv/.created:
+	$(PYTHON) -m venv .venv
+	touch $@
+
+# One stamp for each extra.
+.venv/.%: .venv/.created pyproject.toml requirements.lock
+	$(PIP) --editable '.[$*]'
+	touch $@
+
+.PRECIOUS: .venv/.%
+
+demo: .venv/.demo
+	$(BIN)/cpdg demo
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	scripts/install-servers.sh
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+bench: .venv/.bench
+	scripts/install-servers.sh wrk
+
+lock: .venv/.bench
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
