@@ -24,7 +24,8 @@ def _transfer(
     with source.frozen() as reading, target.write(patient=True) as writing:
         if not is_empty(writing):
             raise ConflictError(
-                "this deployment already has data, and a restore never overwrites: point CPDG_HOME or CPDG_DATABASE_URL at an empty one"
+                "this deployment already has data, and a restore never overwrites: "
+                "point CPDG_HOME or CPDG_DATABASE_URL at an empty one"
             )
         kept, without_snapshot = versions.newest_first(reading), []
         for version in kept:

@@ -66,11 +66,11 @@ def _answers(settings: Settings, database: Database, kind: Kind, k: int, exclude
                 keys = traces["key"][some := wanted[start : start + 1000]].tolist()
                 names = list(map(nodes.names(connection, keys).get, keys))
             if kind == "recommendations":
-                for name in filter(None, names):
+                for source in filter(None, names):
                     found = loop.run_until_complete(
-                        recommender.recommend(name, k, exclude_seen=exclude_seen, allow=None, deny=(), at=time)
+                        recommender.recommend(source, k, exclude_seen=exclude_seen, allow=None, deny=(), at=time)
                     )
-                    yield from ((name, rank, *item) for rank, item in enumerate(found.items, 1))
+                    yield from ((source, rank, *item) for rank, item in enumerate(found.items, 1))
                 continue
             reader = embeddings if kind == "embeddings" else class_probabilities
             values = answer(reader, predictor, table, some[:, None], np.full(len(some), time))
@@ -115,10 +115,14 @@ def export(
             risky = f"regexp_matches({key}, {literal(FORMULA)}) AND NOT regexp_full_match({key}, {literal(NEGATIVE)})"
             value = f"CASE WHEN {risky} THEN '''' || {key} ELSE {key} END" if type_name == TEXT and not parquet else key
             shown.append(f'{value} AS "{name.replace(chr(34), 2 * chr(34))}"')
-        source = f"read_json({literal(spool)}, format='newline_delimited', columns={dict(zip(keys, columns.values(), strict=True))})"
+        source = (
+            f"read_json({literal(spool)}, format='newline_delimited', "
+            f"columns={dict(zip(keys, columns.values(), strict=True))})"
+        )
         duck.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         ((count,),) = duck.execute(
-            f"COPY (SELECT {', '.join(shown)} FROM {source}) TO {literal(draft)} (FORMAT {'parquet' if parquet else 'csv'})"
+            f"COPY (SELECT {', '.join(shown)} FROM {source}) TO {literal(draft)} (FORMAT "
+            f"{'parquet' if parquet else 'csv'})"
         ).fetchall()
         draft.replace(path)
     return int(count)

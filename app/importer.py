@@ -84,7 +84,8 @@ class Importer:
             if of_events
             else rows.read(ROWS_A_TRANSACTION, done)
         )
-        accepted, duplicates, rejected, reasons = 0, done, 0, []
+        accepted, duplicates, rejected = 0, done, 0
+        reasons: list[str] = []
 
         def append(connection: Connection, chunk: Any) -> Receipt:
             if of_events:
@@ -104,7 +105,8 @@ class Importer:
                 for _, error in receipt.refused:
                     if of_events and not (isinstance(error, ConflictError) and self.options.skip_bad_rows):
                         raise InvalidError(
-                            f"{rows.path}: {error}. The first {done:,} rows are stored, and the same command goes on from there"
+                            f"{rows.path}: {error}. The first {done:,} rows are stored, "
+                            "and the same command goes on from there"
                         )
                 imports.move_on(
                     connection,

@@ -57,7 +57,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls) -> Self:
-        return cls(_env_file=None) if os.environ.get(NO_FILE) else cls()  # type: ignore[call-arg]
+        return cls(_env_file=None) if os.environ.get(NO_FILE) else cls()
 
     @property
     def admin_key_file(self) -> Path:

@@ -64,6 +64,6 @@ def configure_logs() -> None:
     logger.addHandler(logging.StreamHandler())
     logging.raiseExceptions = False
     structlog.configure(
-        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *ending],  # type: ignore[list-item]
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *ending],
         logger_factory=lambda *_: logger,
     )

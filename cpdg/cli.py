@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,13 +18,13 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (running.demo, running.serve, running.worker):
-    cli.command()(command)
-cli.command("import")(data.import_files)
-for command in (models.train, models.evaluate, models.models, models.activate, models.rollback):
-    cli.command()(command)
-for command in (data.export, data.imports, data.undo_import, data.erase, data.backup, data.restore):
-    cli.command()(command)
+COMMANDS: list[Callable[..., None]] = [
+    *(running.demo, running.serve, running.worker, data.import_),
+    *(models.train, models.evaluate, models.models, models.activate, models.rollback),
+    *(data.export, data.imports, data.undo_import, data.erase, data.backup, data.restore),
+]
+for command in COMMANDS:
+    cli.command(command.__name__.strip("_").replace("_", "-"))(command)
 
 
 @cli.callback(invoke_without_command=True)

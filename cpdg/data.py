@@ -12,7 +12,7 @@ from cpdg.shared import Json, open_log, reads_files
 
 
 @reads_files
-def import_files(
+def import_(
     files: Annotated[list[Path] | None, Argument(help="CSV, TSV, space-separated, JSON Lines or Parquet.")] = None,
     *,
     labels: Annotated[Path | None, Option(help="A file of labels, stored after the events.")] = None,
@@ -58,7 +58,8 @@ def imports(as_json: Json = False) -> None:
     with open_log()[1].read() as connection:
         rows = [show_import(row) for row in listed(connection)]
     lines = [
-        f"{row['id']:>4}  {row['started'][:19]}  {row['stored']:>12,}  {row['file']}{'' if row['finished'] else ' (unfinished)'}"
+        f"{row['id']:>4}  {row['started'][:19]}  {row['stored']:>12,}  "
+        f"{row['file']}{'' if row['finished'] else ' (unfinished)'}"
         for row in rows
     ]
     report({"imports": rows}, as_json, lines or ["Nothing has been imported."])

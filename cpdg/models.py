@@ -48,7 +48,8 @@ def _shares(text: str) -> tuple[float, float, float, float]:
         a >= 0 and min(b, c, d) > 0 and any(math.isclose(a + b + c + d, whole, rel_tol=1e-3) for whole in (1, 10, 100))
     ):
         raise InvalidError(
-            f"--split takes four shares that add up to 1, such as 0.6,0.2,0.1,0.1, not {text!r}; only the first may be 0"
+            f"--split takes four shares that add up to 1, such as 0.6,0.2,0.1,0.1, not {text!r}; "
+            "only the first may be 0"
         )
     total = a + b + c + d
     return a / total, b / total, c / total, d / total

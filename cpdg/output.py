@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 LINE_SECONDS = 5
@@ -46,83 +46,79 @@ def training_step(step: Mapping[str, Any]) -> tuple[str, float]:
     if step["loss"] is None:
         return step["stage"], step["done"]
     return (
-        f"{step['stage']}, epoch {step['epoch']} of {step['epochs']}, loss {step['loss']:.3f}, {step['seconds_left']:.0f} s left",
+        f"{step['stage']}, epoch {step['epoch']} of {step['epochs']}, loss {step['loss']:.3f}, "
+        f"{step['seconds_left']:.0f} s left",
         step["done"],
     )
 
 
+def _some(items: Sequence[object], total: int) -> str:
+    return ", ".join(map(str, items)) + ", ..." * (total > len(items))
+
+
 def file_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"{summary['file']} ({summary['format']})"
-    for role, columns in summary["columns"].items():
-        if columns:
-            yield f"  {role:<10}{columns if isinstance(columns, str) else ', '.join(columns[:12]) + ', ...' * (len(columns) > 12)}"
-    yield f"  {'rows':<10}{summary['rows']:,}" + (
-        f", and {summary['filtered_out']:,} filtered out" if summary["filtered_out"] else ""
-    )
-    if "distinct_src" in summary:
-        kinds = "two kinds of node" if summary["bipartite"] else "one kind of node"
-        yield f"  {'nodes':<10}{summary['distinct_src']:,} sources and {summary['distinct_dst']:,} destinations, {kinds}"
-    if summary["first"]:
-        shifted = f", shifted by {summary['shifted_by_days']:,} days" if summary.get("shifted_by_days") else ""
-        yield f"  {'span':<10}{summary['first']} to {summary['last']}{shifted}"
-    for bad in summary["bad_rows"]:
-        yield f"  {'unusable':<10}{bad['rows']:,}: {bad['reason']} (line {', '.join(map(str, bad['lines']))}{', ...' * (bad['rows'] > len(bad['lines']))})"
+    yield from (f"  {name:<10}{text}" for name, text in _file_facts(summary))
     if summary.get("dry_run"):
         yield "  Nothing was stored: this was a dry run."
-    elif "import" in summary:
-        yield f"  {'stored':<10}{summary['accepted']:,} as import {summary['import']}; {summary['duplicates']:,} were there already"
+
+
+def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for role, columns in summary["columns"].items():
+        if columns:
+            yield role, columns if isinstance(columns, str) else _some(columns[:12], len(columns))
+    filtered, shift = summary["filtered_out"], summary.get("shifted_by_days")
+    yield "rows", f"{summary['rows']:,}" + (f", and {filtered:,} filtered out" if filtered else "")
+    if "distinct_src" in summary:
+        kinds = "two kinds of node" if summary["bipartite"] else "one kind of node"
+        yield "nodes", f"{summary['distinct_src']:,} sources and {summary['distinct_dst']:,} destinations, {kinds}"
+    if summary["first"]:
+        yield "span", f"{summary['first']} to {summary['last']}" + (f", shifted by {shift:,} days" if shift else "")
+    for bad in summary["bad_rows"]:
+        yield "unusable", f"{bad['rows']:,}: {bad['reason']} (line {_some(bad['lines'], bad['rows'])})"
+    if "import" in summary:
+        yield "stored", "{accepted:,} as import {import}; {duplicates:,} were there already".format_map(summary)
         if summary["rejected"]:
-            yield f"  {'rejected':<10}{summary['rejected']:,}, such as: {summary['rejections'][0]}"
+            yield "rejected", f"{summary['rejected']:,}, such as: {summary['rejections'][0]}"
 
 
-def _row(name: str, results: Mapping[str, Any], keys: Iterable[str]) -> str:
-    return f"  {name:<34}" + "".join(
-        f"{'-' if results.get(key) is None else format(results[key], '.4f'):>11}" for key in keys
-    )
+def _table(title: str, rows: Mapping[str, Any], *keys: str) -> Iterator[str]:
+    yield f"  {title:<36}" + "".join(f"{key.upper() if len(key) < 4 else key:>11}" for key in keys)
+    for name, results in rows.items():
+        if results:
+            cells = ("-" if results[key] is None else f"{results[key]:.4f}" for key in keys)
+            yield f"  {name:<36}" + "".join(f"{cell:>11}" for cell in cells)
+
+
+def _rules(results: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"rule: {name.replace('_', ' ')}": rule for name, rule in results["rules"].items()}
 
 
 def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
-    link, speed = metrics["link"], metrics["speed"]
-    yield f"{'Links, on ' + format(link['events'], ',') + ' test events':<36}{'AUC':>11}{'AP':>11}"
-    parts = {
-        "CPDG": link,
-        "  new nodes only": link.get("new_nodes"),
-        "  against past partners": link.get("past_partners"),
-    }
-    for name, results in (
-        parts | {f"rule: {name.replace('_', ' ')}": rule for name, rule in link["rules"].items()}
-    ).items():
-        if results:
-            yield _row(name, results, ("auc", "ap"))
+    link = metrics["link"]
+    yield "Links"
+    parts = {"  new nodes only": link.get("new_nodes"), "  against past partners": link.get("past_partners")}
+    yield from _table(f"{link['events']:,} test events", {"CPDG": link, **parts, **_rules(link)}, "auc", "ap")
     if "mrr" in link:
-        yield f"  MRR {link['mrr']:.4f} and hits@10 {link['hits_at_10']:.4f}, against {link['ranked_against']:,} negatives"
+        yield "  MRR {mrr:.4f} and hits@10 {hits_at_10:.4f}, against {ranked_against:,} negatives".format_map(link)
     if classes := metrics.get("classify"):
         yield from _class_lines(classes)
     else:
         yield f"No classifier: {metrics['no_classifier']}."
-    rates = (speed[f"{stage}_events_per_s"] for stage in ("pretrain", "finetune"))
-    yield "{:.0f} s on {}; pre-training {:,.0f} and fine-tuning {:,.0f} events a second".format(
-        speed["seconds"], speed["device"], *rates
-    )
+    rates = "pre-training {pretrain_events_per_s:,.0f} and fine-tuning {finetune_events_per_s:,.0f} events a second"
+    yield ("{seconds:.0f} s on {device}; " + rates).format_map(metrics["speed"])
 
 
 def _class_lines(classes: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Classes {', '.join(classes['classes'][:10])}. {classes['question']}"
+    yield f"Classes {_some(classes['classes'][:10], len(classes['classes']))}. {classes['question']}"
     if not classes["examples"]:
         yield "  No labels fell in the test part."
         return
-    keys = ("auc", "ap", "precision", "recall")
-    yield f"  {format(classes['examples'], ',') + ' cases, ' + format(classes['positives'], ',') + ' positive':<34}{'AUC':>11}{'AP':>11}{'precision':>11}{'recall':>11}"
-    parts = {"CPDG": classes, "  never-flagged nodes only": classes.get("never_flagged")}
-    for name, results in (
-        parts | {f"rule: {name.replace('_', ' ')}": rule for name, rule in classes["rules"].items()}
-    ).items():
-        if results:
-            yield _row(name, results, keys)
-    interval = (
-        " AUC's 95% interval is {:.3f} to {:.3f}.".format(*classes["auc_interval"]) if "auc_interval" in classes else ""
-    )
-    yield f"  Precision and recall are for alerts on the top {100 * classes['alert_budget']:g}%.{interval}"
-    yield f"  {'Reliability; mean error ' + format(classes['calibration_error'], '.4f'):<34}{'predicted':>11}{'observed':>11}"
-    for row in classes["reliability"]:
-        yield _row(f"  {row['from']:g} to {row['to']:g}: {row['cases']:,.0f} cases", row, ("predicted", "observed"))
+    rows = {"CPDG": classes, "  never-flagged nodes only": classes.get("never_flagged"), **_rules(classes)}
+    title = "{examples:,} cases, {positives:,} positive".format_map(classes)
+    yield from _table(title, rows, "auc", "ap", "precision", "recall")
+    yield f"  Precision and recall are for alerts on the top {100 * classes['alert_budget']:g}%."
+    if "auc_interval" in classes:
+        yield "  AUC's 95% interval is {:.3f} to {:.3f}.".format(*classes["auc_interval"])
+    bins = {"{from:g} to {to:g}: {cases:,.0f} cases".format_map(row): row for row in classes["reliability"]}
+    yield from _table(f"Reliability; mean error {classes['calibration_error']:.4f}", bins, "predicted", "observed")

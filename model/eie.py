@@ -25,7 +25,7 @@ class AttentionFusion(nn.Module):
 
     def forward(self, checkpoints: Tensor, usable: Tensor) -> Tensor:
         weights = self.score(checkpoints).masked_fill(~usable[..., None], -1e4).softmax(0)
-        return (weights * checkpoints).sum(0)  # type: ignore[no-any-return]
+        return (weights * checkpoints).sum(0)
 
 
 class GruFusion(nn.Module):
@@ -37,7 +37,7 @@ class GruFusion(nn.Module):
     def forward(self, checkpoints: Tensor, usable: Tensor) -> Tensor:
         states, _ = self.gru(checkpoints)
         newest = (usable.sum(0) - 1).clamp(min=0)
-        return states.gather(0, newest[None, :, None].expand(1, -1, EIE_WIDTH))[0]  # type: ignore[no-any-return]
+        return states.gather(0, newest[None, :, None].expand(1, -1, EIE_WIDTH))[0]
 
 
 FUSIONS: dict[str, type[MeanFusion | AttentionFusion | GruFusion]] = {
@@ -64,7 +64,7 @@ class Evolution(nn.Module):
         usable = torch.arange(len(checkpoints), device=taken.device)[:, None] < taken
         seen = (taken > 0) & checkpoints[taken - 1, torch.arange(len(taken), device=taken.device)].any(dim=1)
         with full_precision(taken.device):  # M differs from step to step, and bfloat16 compiles code for each shape
-            return self.fusion(checkpoints.float(), usable) * seen[:, None]  # type: ignore[no-any-return]
+            return self.fusion(checkpoints.float(), usable) * seen[:, None]
 
     def forward(self, fused: Tensor) -> Tensor:
         return torch.where(fused.any(dim=1, keepdim=True), self.mlp(fused), self.default)

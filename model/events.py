@@ -81,6 +81,7 @@ class Labels:
     value: Array
     known: Array  # when it became known, or UNSTATED
     replaces: Array  # the value that it corrects, or None
+    partner: Array  # the destination of its event; for a label on a node, the node itself
 
     def __len__(self) -> int:
         return len(self.time)
@@ -92,7 +93,15 @@ class Labels:
     def of_events(cls, events: Events, values: Array) -> Self:
         """The labels that stand on events; `values` is None where an event has none."""
         at = np.flatnonzero(np.not_equal(values, np.array(None)))
-        return cls(events.src[at], events.time[at], at, values[at], np.full(len(at), UNSTATED), np.full(len(at), None))
+        return cls(
+            events.src[at],
+            events.time[at],
+            at,
+            values[at],
+            np.full(len(at), UNSTATED),
+            np.full(len(at), None),
+            events.dst[at],
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

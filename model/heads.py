@@ -51,7 +51,7 @@ class Encoder(nn.Module):
         return torch.addmm(own, states[:, -len(self.features) :], self.features) if len(self.features) else own
 
     def forward(self, view: View) -> Tensor:
-        return self.embedding(self.own(view), view.edges.flatten(0, 1), view.tokens.flatten(0, 1))  # type: ignore[no-any-return]
+        return self.embedding(self.own(view), view.edges.flatten(0, 1), view.tokens.flatten(0, 1))
 
 
 class LinkHead(nn.Module):
@@ -83,7 +83,7 @@ class LinkHead(nn.Module):
         parts = [src.relu().expand_as(dst), dst.relu(), self.source(src) * dst]
         if self.traces:
             parts.append(self.standardise(pair_inputs))
-        return self.mlp(join(parts)).squeeze(2)  # type: ignore[no-any-return]
+        return self.mlp(join(parts)).squeeze(2)
 
 
 class ClassHead(nn.Module):

@@ -88,8 +88,8 @@ class Predictor(nn.Module):
         parts = enhanced or self.links(view, None)
         if self.config.vectors:
             parts = [*parts, self.memory.vector(view.vectors[:, :, 0].flatten())]
-        return self.link_head(parts, view.pair_inputs)  # type: ignore[no-any-return]
+        return self.link_head(parts, view.pair_inputs)
 
     def classify(self, view: View, fused: Tensor | None = None) -> Tensor:
         """Logits of each query's one node: [Q, classes]."""
-        return self.class_head(join(self.classes(view, fused)), view)  # type: ignore[no-any-return]
+        return self.class_head(join(self.classes(view, fused)), view)

@@ -44,7 +44,9 @@ def supervise(
     # The child ends when its standard input does, so it cannot outlive this process however this one ends.
     environment = os.environ | settings.environment() | {"PYTHONSAFEPATH": "1"}
     command = _command(settings, job, lease)
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=STANDARD_ERROR, env=environment, start_new_session=True)
+    child = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=STANDARD_ERROR, env=environment, start_new_session=True
+    )
     try:
         renewed = time.monotonic()
         while job.state == "running" and child.poll() is None:

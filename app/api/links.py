@@ -38,7 +38,7 @@ class Wanted(TimedBody):
     k: Count = 10
     exclude_seen: bool = False
     allow: Ids | None = None
-    deny: Ids = []
+    deny: Ids = Field(default_factory=list)
 
 
 class Item(TypedDict):
@@ -67,7 +67,7 @@ async def score(request: Request, src: QueryId, dst: QueryId, time: QueryTime = 
         return {"score": answer.values[0][0], **about(answer), "explanation": evidence}
     answer = await service.queries.ask(link_scores, [src, dst], 2, moment(time))
     note_scores(answer.values[0])
-    return {"score": answer.values[0][0], **about(answer)}
+    return Score(score=answer.values[0][0], time=answer.time, model=answer.build.name.version, cold=answer.cold)
 
 
 @router.post("/score", openapi_extra=PAIRS.openapi())

@@ -37,11 +37,7 @@ def feature_columns(
 
 def text_column(values: Sequence[str | None]) -> Array:
     distinct = {value: value for value in set(values)}
-    return (
-        np.array([distinct[value] for value in values], object)
-        if len(distinct) > 1
-        else np.full(len(values), *distinct or [None], object)
-    )
+    return np.array([distinct[value] for value in values], object)
 
 
 def to_dataset(rows: Sequence[Event], bipartite: bool | None, wanted: Collection[str]) -> Dataset:

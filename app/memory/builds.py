@@ -139,4 +139,6 @@ class RedisBuild(Build):
 
 
 def touched(stretch: Stretch) -> Array:
-    return np.unique(np.concatenate([stretch.events.src, stretch.events.dst, stretch.labels.node]))
+    return np.unique(
+        np.concatenate([stretch.events.src, stretch.events.dst, stretch.labels.node, stretch.labels.partner])
+    )

@@ -44,7 +44,8 @@ def publish(database: Database, storage: Storage, version: str, table: Table, of
             if counts := counts and (not saved or Snapshot.named(saved).offset <= offset):
                 versions.set_snapshot(connection, version, snapshot.name)
     except NotFoundError:
-        return storage.remove(storage.root / version)
+        storage.remove(storage.root / version)
+        return
     if counts:
         storage.drop_snapshots(version, (erasures, offset))
     else:

@@ -119,7 +119,7 @@ class RedisStore:
 
     async def _each(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         if len(commands) == 1:
-            return [await reaching(self.client.execute_command(*commands[0]))]  # type: ignore[no-untyped-call]
+            return [await reaching(self.client.execute_command(*commands[0]))]
         pipeline = self.client.pipeline(transaction=False)
         for command in commands:
             pipeline.execute_command(*command)

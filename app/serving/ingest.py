@@ -79,7 +79,7 @@ class Ingest:
                 except ValidationError as error:
                     problems.append(Rejection(line=number, error=one_line(error.errors())))
             if events:
-                # Keep just behind the updater, so that a fast sender cannot leave every other client's events unapplied.
+                # Stay close to the updater, so that a fast sender cannot hold up other clients' events.
                 await self.updater.applied(total.offset - EVENTS_A_COMMIT)
                 receipt = await self.commits.submit(Batch(events, atomic=False, allow_gap=allow_gap), len(events))
                 total = Receipt(

@@ -40,7 +40,7 @@ def append_events(connection: Connection, batches: Sequence[Batch], bipartite: b
     head.bipartite = bool(bipartite) if head.bipartite is None else head.bipartite
     ids = {name for batch in batches for event in batch.events if (name := event.get("id")) is not None}
     digests = {
-        name: digest for name, digest in rows_among(connection, select(events.c.id, events.c.digest), events.c.id, ids)
+        row.id: row.digest for row in rows_among(connection, select(events.c.id, events.c.digest), events.c.id, ids)
     }
 
     arrival, receipts, rows = now(), [], []

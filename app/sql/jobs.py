@@ -46,9 +46,7 @@ def newest(connection: Connection, count: int) -> list[Job]:
 
 
 def count_by_state(connection: Connection) -> dict[str, int]:
-    return {
-        state: count for state, count in connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
-    }
+    return dict(connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state)).all())
 
 
 def claimable(connection: Connection) -> list[int]:

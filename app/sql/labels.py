@@ -24,7 +24,7 @@ def append_labels(connection: Connection, posted: Sequence[PostedLabel], importe
     """
     head, arrival = lock_head(connection), now()
     wanted = {name for label in posted if (name := label.get("event")) is not None}
-    columns = select(events.c.id, events.c.src, events.c.time, events.c.offset, events.c.label)
+    columns = select(events.c.id, events.c.src, events.c.dst, events.c.time, events.c.offset, events.c.label)
     by_id = {row.id: row for row in rows_among(connection, columns, events.c.id, wanted)}
     keys = node_keys(full_id(label.get("node") or "", USER, head.bipartite) for label in posted).tolist()
     present = names(connection, set(keys))
@@ -34,7 +34,8 @@ def append_labels(connection: Connection, posted: Sequence[PostedLabel], importe
     for row in rows_among(connection, earlier, labels.c.node, {*present, *(row.src for row in by_id.values())}):
         standing[row.node, row.time, row.event] = row.value
 
-    receipt, rows = Receipt(), []
+    receipt = Receipt()
+    rows: list[tuple[object, ...]] = []
     for position, (label, key) in enumerate(zip(posted, keys, strict=True)):
         name, time, known = label.get("event"), label.get("time"), label.get("known")
         if name in by_id:
@@ -49,7 +50,10 @@ def append_labels(connection: Connection, posted: Sequence[PostedLabel], importe
             receipt.duplicates += 1
             continue
         known = arrival if known is None and imported is None else known
-        rows.append((head.offset + len(rows) + 1, *subject, label["label"], known, standing.get(subject), imported))
+        partner = by_id[name].dst if name else key
+        rows.append(
+            (head.offset + len(rows) + 1, *subject, partner, label["label"], known, standing.get(subject), imported)
+        )
         standing[subject] = label["label"]
     insert_rows(connection, labels, rows)
     receipt.accepted, receipt.offset = len(rows), head.offset + len(rows)

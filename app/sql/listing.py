@@ -11,7 +11,7 @@ from app.sql.tables import events, labels, nodes
 PAGE = 20_000
 
 
-def event_pages(connection: Connection) -> Iterator[tuple[float, Sequence[Row[Any]]]]:
+def event_pages(connection: Connection) -> Iterator[tuple[float, Sequence[Row[*tuple[Any, ...]]]]]:
     """Each page with the share of the log before it. An event's label is the one that stands now."""
     src, dst, e = nodes.alias(), nodes.alias(), events.c
     on_it = (labels.c.node == e.src, labels.c.time == e.time, labels.c.event == e.offset)

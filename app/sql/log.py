@@ -23,7 +23,7 @@ EVENTS = (
     .order_by(_e.offset)
 )
 LABELS = (
-    select(_l.node, _l.time, _l.event, _l.value, _l.known, _l.replaces)
+    select(_l.node, _l.time, _l.event, _l.value, _l.known, _l.replaces, _l.partner)
     .where(_l.offset > bindparam("start"), _l.offset <= bindparam("end"))
     .order_by(_l.offset)
 )
@@ -50,7 +50,7 @@ def read_stretch(connection: Connection, start: int, end: int, features: Collect
     riding = Labels.of_events(read, text_column(values))
     found = replace(riding, event=offsets[riding.event])
     if len(rows) < end - start and (apart := connection.execute(LABELS, bounds).all()):
-        node, time, event, value, known, replaces = zip(*apart, strict=True)
+        node, time, event, value, known, replaces, partner = zip(*apart, strict=True)
         posted = Labels(
             np.array(node, np.int64),
             np.array(time, np.int64),
@@ -58,6 +58,7 @@ def read_stretch(connection: Connection, start: int, end: int, features: Collect
             text_column(value),
             np.array([UNSTATED if each is None else each for each in known], np.int64),
             text_column(replaces),
+            np.array(partner, np.int64),
         )
         found = Labels.join([found, posted])
     names = set(features)

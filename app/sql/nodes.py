@@ -15,7 +15,7 @@ ON_CONFLICT = " ON CONFLICT (key) DO UPDATE SET destination = true WHERE exclude
 
 
 def rows_among(
-    connection: Connection, query: Select[Any], column: ColumnElement[Any], values: Collection[Any]
+    connection: Connection, query: Select[*tuple[Any, ...]], column: ColumnElement[Any], values: Collection[Any]
 ) -> Iterator[Row[Any]]:
     listed = list(values)
     for start in range(0, len(listed), CHUNK):
@@ -30,7 +30,7 @@ def note_nodes(connection: Connection, rows: Sequence[tuple[int, str, bool]]) ->
 
 
 def names(connection: Connection, keys: Collection[int]) -> dict[int, str]:
-    return {key: name for key, name in rows_among(connection, select(nodes.c.key, nodes.c.id), nodes.c.key, keys)}
+    return {row.key: row.id for row in rows_among(connection, select(nodes.c.key, nodes.c.id), nodes.c.key, keys)}
 
 
 def destinations(connection: Connection, most: int) -> list[int]:

@@ -63,6 +63,7 @@ labels = Table(
     required("node"),
     required("time"),
     Column("event", BigInteger),
+    required("partner"),  # that event's destination, or else the node again
     required("value", Text),
     Column("known", BigInteger),
     Column("replaces", Text),

@@ -27,7 +27,7 @@ class NeighbourAttention(nn.Module):
             return torch.bmm(self.weights(query, tokens), tokens).flatten(1)
 
     def queries(self, own: Tensor) -> Tensor:
-        return self.query(own).view(-1, self.heads, self.token).float()  # type: ignore[no-any-return]
+        return self.query(own).view(-1, self.heads, self.token).float()
 
     def weights(self, query: Tensor, tokens: Tensor) -> Tensor:
         """[M, H, K]."""

@@ -26,7 +26,7 @@ class TimeEmbedding(nn.Module):
         self.drift = nn.Linear(GAP_INPUTS, config.width)
 
     def forward(self, memory: Tensor, edges: Tensor, tokens: Tensor) -> Tensor:
-        return memory * (1 + self.drift(edges[:, 0, :GAP_INPUTS]))  # type: ignore[no-any-return]
+        return memory * (1 + self.drift(edges[:, 0, :GAP_INPUTS]))
 
 
 class AttentionEmbedding(nn.Module):
@@ -38,7 +38,7 @@ class AttentionEmbedding(nn.Module):
         self.merge = nn.Linear(config.width + self.attention.outputs, config.width)
 
     def forward(self, memory: Tensor, edges: Tensor, tokens: Tensor) -> Tensor:
-        return self.merge(join([memory, self.attention(memory, tokens)]))  # type: ignore[no-any-return]
+        return self.merge(join([memory, self.attention(memory, tokens)]))
 
 
 Embedding = IdentityEmbedding | TimeEmbedding | AttentionEmbedding

@@ -54,7 +54,7 @@ class Memory(nn.Module):
     def context(self, steps: StepInputs) -> Tensor:
         """The part of each message that does not depend on memory: [S, CONTEXT]."""
         context = self.timing(steps.edges[:, 0]) + self.vector(steps.vector)
-        return context + steps.features @ self.features if len(self.features) else context  # type: ignore[no-any-return]
+        return context + steps.features @ self.features if len(self.features) else context
 
     def forward(self, read: Tensor, context: Tensor, edges: Tensor, place: Tensor) -> Tensor:
         """[S, R, size] -> the new cell states, [S, cell.size]."""
@@ -70,7 +70,8 @@ class Memory(nn.Module):
         if states.is_cpu and isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
             gru = self.cell.cell
             arrays = (states, reads, context, gru.weight_ih.T, gru.bias_ih, gru.weight_hh.T, gru.bias_hh)
-            return gru_chain(*(array.detach().contiguous().numpy() for array in arrays))
+            gru_chain(*(array.detach().contiguous().numpy() for array in arrays))
+            return
         sizes = np.diff(levels, prepend=0).tolist()
         parts = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])
         for slots, *rest, made in zip(*(part.split(sizes) for part in parts), strict=True):

@@ -29,7 +29,7 @@ class MlpMessage(nn.Module):
         )
 
     def forward(self, own: Tensor, other: Tensor, context: Tensor, tokens: Tensor | None) -> Tensor:
-        return self.mlp(join([own, other, context]))  # type: ignore[no-any-return]
+        return self.mlp(join([own, other, context]))
 
 
 class AttentionMessage(nn.Module):

@@ -21,7 +21,7 @@ def link_metrics(true: Array, false: Array, batch: int | None = None) -> dict[st
 def ranks(scores: Array) -> Array:
     """The rank of column 0 in each row. A tie counts as half a place."""
     true, others = scores[:, :1], scores[:, 1:]
-    return 1 + ((others > true).sum(1) + (others >= true).sum(1)) / 2  # type: ignore[no-any-return]
+    return 1 + ((others > true).sum(1) + (others >= true).sum(1)) / 2
 
 
 def ranking_metrics(rank: Array) -> dict[str, float]:

@@ -10,14 +10,14 @@ DYGLIB_BATCH = 200
 def other_destinations(pool: Array, true: Array, count: int, random: np.random.Generator) -> Array:
     """[len(true), count], uniform over the sorted `pool` without each row's true destination."""
     drawn = random.integers(len(pool) - 1, size=(len(true), count))
-    return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]  # type: ignore[no-any-return]
+    return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]
 
 
 def distinct_others(pool: Array, true: Array, count: int, random: np.random.Generator) -> Array:
     """The same without replacement, so that a large count gives every other destination once."""
     count = min(count, len(pool) - 1)
     drawn = np.stack([random.choice(len(pool) - 1, count, replace=False, shuffle=False) for _ in true])
-    return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]  # type: ignore[no-any-return]
+    return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]
 
 
 def first_meetings(ends: Array) -> Array:
@@ -26,7 +26,7 @@ def first_meetings(ends: Array) -> Array:
 
 
 def pair_codes(ends: Array) -> Array:
-    return ends[:, 0] << 32 | ends[:, 1]  # type: ignore[no-any-return]
+    return ends[:, 0] << 32 | ends[:, 1]
 
 
 def own_past_partners(ends: Array, times: Array, targets: Array, random: np.random.Generator) -> tuple[Array, Array]:

@@ -75,4 +75,4 @@ def in_field(events: Events, name: str) -> Array:
     if not (found := np.equal(fields, np.array(name, object))).any():
         present = sorted({value for value in fields.tolist() if value is not None})
         raise TrainingError(f"no event has the field {name!r}; the fields are: {', '.join(present[:20]) or 'none'}")
-    return found  # type: ignore[no-any-return]
+    return found

@@ -39,7 +39,8 @@ def horizon_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
     test_times = np.arange(test_from, last + 1, step) if by_time else train_times[:0]
     if not len(train_times) or (cuts and not len(test_times)):
         raise NothingToLearnError(
-            f"a horizon of {duration(config.label_horizon)} does not fit in the {'test' if len(train_times) else 'training'} "
+            f"a horizon of {duration(config.label_horizon)} does not fit in the "
+            f"{'test' if len(train_times) else 'training'} "
             f"period: shorten label_horizon, {'change the split' if cuts else 'add older events'}"
         )
 

@@ -29,10 +29,12 @@ def reports(predictor: Predictor, table: Table, labels: Labels) -> Array:
     if not predictor.question or not predictor.question.reported or not len(labels):
         return NO_REPORTS
     labels = labels[labels.value != labels.replaces]
-    changes = np.zeros((len(labels), 2), REPORT)
-    changes["row"], changes["time"] = table.admit(labels.node)[:, None], known_at(labels, predictor.config)[:, None]
+    changes = np.zeros((len(labels), 2, 2), REPORT)  # by role, then the count taken back and the one added
+    changes["row"] = table.admit(np.column_stack([labels.partner, labels.node]))[:, :, None]
+    changes["time"], changes["role"] = known_at(labels, predictor.config)[:, None, None], [[0], [1]]
     for kind, name in enumerate(predictor.question.reported):
         for side, (values, change) in enumerate([(labels.replaces, -1), (labels.value, 1)]):
-            changes["kind"][values == name, side], changes["change"][values == name, side] = kind, change
+            changes["kind"][values == name, :, side], changes["change"][values == name, :, side] = kind, change
+    changes["change"][labels.partner == labels.node, 0] = 0
     changes = changes[changes["change"] != 0]
     return changes[np.argsort(changes["time"], kind="stable")]

@@ -1,5 +1,6 @@
 """The L memory checkpoints that EIE reads."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ def along_stream(predictor: Predictor, events: Events) -> Checkpoints:
     table, memory = predictor.table(), []
     stream = predictor.stream(table, events)
     ends = np.ceil(np.linspace(0, len(events), predictor.config.checkpoints + 1)).astype(int)
-    for start, end in zip(ends, ends[1:], strict=False):
+    for start, end in itertools.pairwise(ends):
         apply(predictor, table, stream.cut(slice(start, end)))
         memory.append(checkpoint(predictor, table))
     return Checkpoints(torch.stack(memory), events.time[ends[1:] - 1])

@@ -11,7 +11,7 @@ from model.config import Config
 from model.events import Array
 from model.pretrain.history import index_history
 from model.pretrain.samplers import CHRONOLOGICAL, NEWEST, REVERSE, Subgraphs, sample_subgraphs
-from model.state.advance import Stream
+from model.state.stream import Stream
 
 
 class Samples(NamedTuple):
@@ -81,7 +81,7 @@ def other_nodes(roots: Array, random: np.random.Generator) -> Array:
     choices = len(roots) - (end - first)
     if not choices.any():
         return np.arange(len(roots))
-    return order[(end + random.integers(choices)) % len(roots)]  # type: ignore[no-any-return]
+    return order[(end + random.integers(choices)) % len(roots)]
 
 
 def readout(states: Tensor, subgraphs: Subgraphs, kind: str) -> Tensor:

@@ -18,7 +18,7 @@ def _place(cells: Array, key: int) -> int:
 
 @kernel
 def row_of(cells: Array, key: int) -> int:
-    return cells[_place(cells, key), 1]  # type: ignore[no-any-return]
+    return cells[_place(cells, key), 1]
 
 
 @kernel

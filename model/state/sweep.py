@@ -59,7 +59,7 @@ def _integers(size: int) -> Array:
 
 @kernel
 def _vector(node: Struct) -> int:
-    return node.known if node.count >= VECTOR_AFTER else 0  # type: ignore[no-any-return]
+    return node.known if node.count >= VECTOR_AFTER else 0
 
 
 @kernel

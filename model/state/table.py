@@ -11,7 +11,7 @@ from model.state.index import KeyIndex
 from model.traces.record import TRACES
 
 
-def record_type(state_size: int) -> np.dtype:  # type: ignore[type-arg]
+def record_type(state_size: int) -> np.dtype:
     """A node's record, as it lies in Redis and in snapshots."""
     return np.dtype([("traces", TRACES), ("state", "f4", state_size)])
 

@@ -41,14 +41,14 @@ def _phase(time: int, period: int) -> np.float32:
 @kernel
 def fade(exponent: float) -> np.float32:
     # Stopping short of zero keeps denormal numbers, which are slow, out of the records.
-    return np.exp(np.float32(-exponent)) if exponent < 30 else np.float32(0)  # type: ignore[no-any-return]
+    return np.exp(np.float32(-exponent)) if exponent < 30 else np.float32(0)
 
 
 @kernel
 def place_in_interval(node: Struct, time: int, clock: Struct) -> int:
     """1 for the node's first message in an aggregator's interval, 2 for its second, and so on."""
     same = node.count > 0 and time // clock.interval <= node.last // clock.interval
-    return min(node.in_interval + 1, 2**30) if same else 1  # type: ignore[no-any-return]
+    return min(node.in_interval + 1, 2**30) if same else 1
 
 
 @kernel

@@ -15,7 +15,7 @@ PARTNER_INPUTS = 15 + MATCHES
 
 @kernel
 def partner_total(node: Struct) -> int:
-    return min(node.distinct, PARTNERS)  # type: ignore[no-any-return]
+    return min(node.distinct, PARTNERS)
 
 
 @kernel
@@ -29,13 +29,13 @@ def find_partner(node: Struct, key: int) -> int:
 @kernel
 def recent_key(node: Struct, back: int) -> int:
     """The partner of the node's event `back` places before its newest, or 0."""
-    return node.partner_key[node.recent_partner[back]] if back < node.count else 0  # type: ignore[no-any-return]
+    return node.partner_key[node.recent_partner[back]] if back < node.count else 0
 
 
 @kernel
 def _free_slot(node: Struct) -> int:
     if node.distinct < PARTNERS:
-        return node.distinct  # type: ignore[no-any-return]
+        return node.distinct
     in_use = 0  # by the recent events, whose partners must stay even when all times are equal
     for back in range(RECENT):
         in_use |= 1 << node.recent_partner[back]

@@ -5,7 +5,7 @@ import numpy as np
 from model.clock import SCALES
 
 PARTNERS = 32
-REPORTED = 3  # classes whose labels a record counts
+REPORTED = 2  # classes whose labels a record counts
 RECENT = 16
 TALLY_SETS = 8
 TALLY_WAYS = 16
@@ -17,14 +17,14 @@ TRACES = np.dtype(
         ("first", "i8"),
         ("last", "i8"),
         ("last_as", "i8", 2),  # index 0 is as destination and 1 as source, here and below
-        ("report_last", "i8", REPORTED),
+        ("report_last", "i8", (REPORTED, 2)),
         # Distinct partners, in no order. The one met longest ago makes room for a new one.
         ("partner_key", "i8", PARTNERS),
         ("partner_last", "i8", PARTNERS),
         ("partner_heat", "u2", PARTNERS),  # a decayed count of occasions, in 64ths
         ("partner_count", "u2", (PARTNERS, 2)),
         ("known", "i4"),  # the node's row in its version's per-node tables, or 0
-        ("report_count", "i4", REPORTED),
+        ("report_count", "i4", (REPORTED, 2)),
         ("in_interval", "i4"),
         ("distinct", "i4"),
         ("novelty", "f4"),

@@ -1,4 +1,7 @@
-"""The labels known of a node so far. A *report* is a label as it arrives: a correction takes one count back."""
+"""The labels known of a node so far. A *report* is a label as it arrives: a correction takes one count back.
+
+A label on an event is also noted on its destination, so a merchant's record knows of the fraud committed there.
+"""
 
 import numpy as np
 
@@ -7,34 +10,37 @@ from model.compiled import Struct, kernel
 from model.events import Array
 from model.traces.record import REPORTED
 
-REPORT = np.dtype([("row", "i8"), ("time", "i8"), ("kind", "i4"), ("change", "i4")])
-REPORT_INPUTS = 4 * REPORTED
-NEARBY_INPUTS = 2 * REPORTED
+REPORT = np.dtype([("row", "i8"), ("time", "i8"), ("kind", "i2"), ("role", "i2"), ("change", "i4")])
+REPORT_INPUTS = 8 * REPORTED
+NEARBY_INPUTS = 4 * REPORTED
 
 
 @kernel
 def note_report(traces: Array, report: Struct) -> None:
-    node = traces[report.row]
+    counts, last = traces[report.row].report_count[report.kind], traces[report.row].report_last[report.kind]
     if report.change > 0:
-        first = node.report_count[report.kind] == 0
-        node.report_last[report.kind] = report.time if first else max(report.time, node.report_last[report.kind])
-    node.report_count[report.kind] = max(0, node.report_count[report.kind] + report.change)
+        last[report.role] = max(report.time, last[report.role]) if counts[report.role] else report.time
+    counts[report.role] = max(0, counts[report.role] + report.change)
 
 
 @kernel
 def read_reports(node: Struct, time: int, clock: Struct, out: Array) -> None:
     for kind in range(REPORTED):
-        count = node.report_count[kind]
-        if count:
-            out[4 * kind] = 2
-            out[4 * kind + 1] = count
-            out[4 * kind + 2] = 20 * min(count / max(node.count_as[1], 1), 1)
-            out[4 * kind + 3] = clock.longest / (1 + in_units(clock, time - node.report_last[kind]))
+        for role in range(2):
+            count, at = node.report_count[kind, role], 8 * kind + 4 * role
+            if count:
+                out[at] = 2
+                out[at + 1] = count
+                out[at + 2] = 20 * min(count / max(node.count_as[role], 1), 1)
+                out[at + 3] = clock.longest / (1 + in_units(clock, time - node.report_last[kind, role]))
 
 
 @kernel
 def read_nearby_reports(traces: Array, node: Struct, neighbours: Array, out: Array) -> None:
-    """How many of the node's newest events, in each direction, were with a reported partner."""
+    """Over the node's newest events in each direction: the partners' reported shares, in each of their roles."""
     for back in range(min(node.count, len(neighbours))):
+        partner = traces[neighbours[back]]
         for kind in range(REPORTED):
-            out[2 * kind + node.recent_role[back]] += traces[neighbours[back]].report_count[kind] > 0
+            for role in range(2):
+                share = min(partner.report_count[kind, role] / (1 + partner.count_as[role]), 1)
+                out[4 * kind + 2 * role + node.recent_role[back]] += 4 * share

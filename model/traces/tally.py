@@ -37,7 +37,7 @@ def _count(node: Struct, token: int) -> float:
     weight = np.float32(0)
     for way in range(TALLY_WAYS):
         weight += node.tally_weight[group, way] if node.tally_token[group, way] == mark else np.float32(0)
-    return weight / max(node.tally_step, 1)  # type: ignore[no-any-return]
+    return float(weight / max(node.tally_step, 1))
 
 
 @kernel

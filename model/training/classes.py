@@ -189,7 +189,7 @@ def _shares(target: Array, classes: int, most: int) -> Array:
     cap = most
     while np.minimum(counts, cap).sum() > most:
         cap = cap * 9 // 10
-    return np.minimum(1, cap / counts.clip(1))  # type: ignore[no-any-return]
+    return np.minimum(1, cap / counts.clip(1))
 
 
 def _minimise(loss: Callable[[], Tensor], parameters: list[nn.Parameter]) -> None:
@@ -198,7 +198,7 @@ def _minimise(loss: Callable[[], Tensor], parameters: list[nn.Parameter]) -> Non
     def closure() -> Tensor:
         optimiser.zero_grad()
         value = loss()
-        value.backward()  # type: ignore[no-untyped-call]
+        value.backward()
         return value
 
-    optimiser.step(closure)  # type: ignore[no-untyped-call]
+    optimiser.step(closure)

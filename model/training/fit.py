@@ -109,7 +109,7 @@ class Fit:
             self.optimiser.param_groups[0]["lr"] = self.rate * one_cycle(
                 (epoch + (seen + examples / 2) / objective.size) / self.epochs
             )
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             nn.utils.clip_grad_norm_(self.trained, 1.0, foreach=True)
             self.optimiser.step()
             self.optimiser.zero_grad()

@@ -63,7 +63,8 @@ def train(
 ) -> Trained:
     """With `shares` this is a backtest; without, it holds back as little as it can, for serving.
 
-    `source` is another log to pre-train on, or a model that is pre-trained already. `serving` is a model to compare with.
+    `source` is another log to pre-train on, or a model that is pre-trained already.
+    `serving` is a model to compare with.
     """
     began, watch = time.perf_counter(), watch or Watch()
     watch.note(Progress("preparing"))

@@ -26,7 +26,15 @@ def labelled(rule, count=1500):
 def labels_on(events, *rows):
     """Each row is an event's position, a value, and the second at which it became known."""
     at, value, known = (np.array(column) for column in zip(*rows, strict=True))
-    return Labels(events.src[at], events.time[at], at, value.astype(object), known * SECOND, np.full(len(at), None))
+    return Labels(
+        events.src[at],
+        events.time[at],
+        at,
+        value.astype(object),
+        known * SECOND,
+        np.full(len(at), None),
+        events.dst[at],
+    )
 
 
 @pytest.mark.parametrize(
@@ -119,7 +127,13 @@ def test_horizon_examples_equal_a_plain_search(churn):
     events, horizon = SHOP.events, 3000
     leaving = events[np.arange(300, 1200, 45)]
     labels = Labels(
-        leaving.src, leaving.time, np.full(20, NO_EVENT), np.full(20, "left", object), leaving.time, np.full(20, None)
+        leaving.src,
+        leaving.time,
+        np.full(20, NO_EVENT),
+        np.full(20, "left", object),
+        leaving.time,
+        np.full(20, None),
+        leaving.src,
     )
     cuts = Cuts(0, events.time[800], events.time[900])
     examples = horizon_lesson(Dataset(events, labels), Config(label_horizon=horizon, churn=churn), cuts).examples
@@ -147,7 +161,9 @@ def test_a_horizon_that_does_not_fit_is_explained():
 
 def test_labels_on_nodes_that_all_arrived_today_still_train():
     users, today = keys(*(f"u{n}" for n in range(60))), np.full(60, SHOP.events.time[-1] + DAY * SECOND)
-    labels = Labels(users, today, np.full(60, NO_EVENT), np.array(["a", "b"] * 30, object), today, np.full(60, None))
+    labels = Labels(
+        users, today, np.full(60, NO_EVENT), np.array(["a", "b"] * 30, object), today, np.full(60, None), users
+    )
     question = run(replace(SHOP, labels=labels), None, class_epochs=1).model.predictor.question
     assert sorted(question.classes) == ["a", "b"]
     assert not question.at_event

@@ -72,7 +72,8 @@ def test_500_events_at_one_time_give_the_same_scores_however_they_are_sent(deplo
             "traces": False,
             "vectors": 0,
             "checkpoint_schedule": "epoch",
-            "label_state": "before", "pretrain_epochs": 6,
+            "label_state": "before",
+            "pretrain_epochs": 6,
         },
         {
             "transfer": "time+field",

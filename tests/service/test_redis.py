@@ -82,7 +82,7 @@ def test_the_next_updater_finishes_a_batch_that_reached_only_some_partitions(wit
 def test_records_of_a_newer_format_are_refused(with_store):
     async def scenario(store):
         await store.client.hset(store.hashes[0], "head", b"\x09\x00anything")
-        with pytest.raises(FormatError, match="format 9.*upgrade"):
+        with pytest.raises(FormatError, match=r"format 9.*upgrade"):
             await store.position()
 
     with_store(scenario)

@@ -108,7 +108,7 @@ def test_the_first_format_opens_whole(empty, tmp_path):
 
 def test_newer_formats_are_refused(trained):
     newer = trained.storage.model_file("v1").read_bytes().replace(b'{"format": 1', b'{"format": 7')
-    with pytest.raises(FormatError, match="this model has format 7.*upgrade cpdg"):
+    with pytest.raises(FormatError, match=r"this model has format 7.*upgrade cpdg"):
         load_model(newer)
     with trained.database.write() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '7'")

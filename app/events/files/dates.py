@@ -13,12 +13,13 @@ ORDERS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"], "ymd
 NAMED = [
     f"{start} {year}" for month in ("%b", "%B") for start in (f"%d {month}", f"{month} %d") for year in ("%y", "%Y")
 ]
-CLOCK = r"[t ,_]+(?:at )?(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *(?:([ap])\.?m\.?)? *(?:z|(?:utc|gmt)? *(?:([+-])(\d\d?):?(\d\d)?)?)$"
+ZONE = r"(?:z|(?:utc|gmt)? *(?:([+-])(\d\d?):?(\d\d)?)?)"
+CLOCK = rf"[t ,_]+(?:at )?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *(?:([ap])\.?m\.?)? *{ZONE}$"
 WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? *"
 
 
 def read_times(duck: DuckDBPyConnection, text: str, name: str, options: Options) -> None:
-    """Make the table `name` (row, micros) from an expression over `chosen`. `micros` is NULL where it cannot be read."""
+    """Make the table `name` (row, micros) from an expression over `chosen`, with NULL for what cannot be read."""
     duck.execute(f"CREATE OR REPLACE TABLE written AS SELECT row, {text} AS text FROM chosen")
     if options.time_format and options.time_format not in UNITS:
         micros = f"epoch_us(try_strptime(text, {literal(options.time_format)}))"
@@ -26,9 +27,12 @@ def read_times(duck: DuckDBPyConnection, text: str, name: str, options: Options)
         return
     duck.execute(f"""
         CREATE OR REPLACE TABLE parts AS
-        SELECT row, text, number, CASE WHEN number IS NULL THEN regexp_replace(lowered, {literal(CLOCK)}, '') END AS day,
-            CASE WHEN number IS NULL THEN regexp_extract(lowered, {literal(CLOCK)}, ['h', 'm', 's', 'half', 'sign', 'zh', 'zm']) END AS clock
-        FROM (SELECT *, lower(regexp_replace(text, '[\u00a0\u202f]', ' ', 'g')) AS lowered, {_number()} AS number FROM written)
+        SELECT row, text, number, CASE WHEN number IS NULL THEN regexp_replace(lowered, {literal(CLOCK)}, '') END
+            AS day,
+            CASE WHEN number IS NULL THEN regexp_extract(lowered, {literal(CLOCK)}, ['h', 'm', 's', 'half', 'sign',
+                'zh', 'zm']) END AS clock
+        FROM (SELECT *, lower(regexp_replace(text, '[\u00a0\u202f]', ' ', 'g')) AS lowered, {_number()} AS number
+            FROM written)
     """)
     _read_days(duck, options)
     hour = "CASE WHEN clock.half = '' THEN whole(clock.h) ELSE whole(clock.h) % 12 + 12 * (clock.half = 'p')::INT END"
@@ -40,7 +44,8 @@ def read_times(duck: DuckDBPyConnection, text: str, name: str, options: Options)
     duck.execute("CREATE OR REPLACE MACRO whole(digits) AS coalesce(try_cast(digits AS BIGINT), 0)")
     duck.execute(f"""
         CREATE TABLE {name} AS SELECT row, CASE WHEN number IS NOT NULL THEN {_from_number(duck, options)}
-            WHEN {sound} THEN midnight + (({hour}) * 60 + whole(clock.m) - {zone}) * 60000000 + round({seconds} * 1e6)::BIGINT END AS micros
+            WHEN {sound} THEN midnight + (({hour}) * 60 + whole(clock.m) - {zone}) * 60000000 + round({seconds} *
+                1e6)::BIGINT END AS micros
         FROM parts LEFT JOIN days USING (day)
     """)
 
@@ -50,7 +55,10 @@ def _number() -> str:
         r"regexp_full_match(text, '\d{1,3}(,\d{3}){2,}(\.\d+)?')",
         r"regexp_full_match(text, '\d{1,3}([. ]\d{3}){2,}(,\d+)?')",
     )
-    digits = f"CASE WHEN {grouped[0]} THEN replace(text, ',', '') WHEN {grouped[1]} THEN regexp_replace(text, '[. ]', '', 'g') ELSE text END"
+    digits = (
+        f"CASE WHEN {grouped[0]} THEN replace(text, ',', '') WHEN {grouped[1]} THEN regexp_replace(text, '[. "
+        "]', '', 'g') ELSE text END"
+    )
     return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
 
 
@@ -61,22 +69,28 @@ def _from_number(duck: DuckDBPyConnection, options: Options) -> str:
         "CASE length(text) WHEN 8 THEN try_strptime(text, '%Y%m%d') WHEN 14 THEN try_strptime(text, '%Y%m%d%H%M%S') END"
     )
     ((dates, serials, rounded),) = duck.sql(f"""
-        SELECT bool_and(coalesce(year({compact}) BETWEEN 1900 AND 2100, false)), min(number) > 32000 AND max(number) < 55000,
+        SELECT bool_and(coalesce(year({compact}) BETWEEN 1900 AND 2100, false)),
+            min(number) > 32000 AND max(number) < 55000,
             min(text) FILTER (regexp_full_match(text, '\\d[.,]\\d{{1,5}}E\\+\\d+'))
         FROM parts WHERE number IS NOT NULL
     """).fetchall()
     if rounded:
         raise InvalidError(
-            f"a spreadsheet has rounded times such as {rounded}: export them as whole numbers, or accept them with --time-format seconds"
+            f"a spreadsheet has rounded times such as {rounded}: export them as whole numbers, "
+            "or accept them with --time-format seconds"
         )
     if serials:
         raise InvalidError(
-            "the times could be spreadsheet dates or seconds: say which with --time-format excel or --time-format seconds"
+            "the times could be spreadsheet dates or seconds: "
+            "say which with --time-format excel or --time-format seconds"
         )
     if dates:
         return f"epoch_us({compact})"
     size = MILLISECONDS_FROM
-    scale = f"CASE WHEN abs(number) < {size} THEN 1e6 WHEN abs(number) < {size * 1e3} THEN 1e3 WHEN abs(number) < {size * 1e6} THEN 1 ELSE 1e-3 END"
+    scale = (
+        f"CASE WHEN abs(number) < {size} THEN 1e6 WHEN abs(number) < {size * 1e3} THEN 1e3 "
+        f"WHEN abs(number) < {size * 1e6} THEN 1 ELSE 1e-3 END"
+    )
     return f"try_cast(number * {scale} AS BIGINT)"
 
 
@@ -87,7 +101,8 @@ def _read_days(duck: DuckDBPyConnection, options: Options) -> None:
     ordered = ", ".join(f"try_strptime(words, {formats}) AS {order}" for order, formats in ORDERS.items())
     duck.execute(f"""
         CREATE OR REPLACE TABLE readings AS
-        SELECT day, {ordered}, CASE WHEN regexp_matches(words, '^\\d{{4}} ') THEN try_strptime(words, ['%Y %m %d', '%Y %b %d'])
+        SELECT day, {ordered}, CASE WHEN regexp_matches(words, '^\\d{{4}} ')
+            THEN try_strptime(words, ['%Y %m %d', '%Y %b %d'])
             ELSE try_strptime(words, {NAMED}) END AS clear
         FROM (SELECT day, {words} AS words FROM (SELECT DISTINCT day FROM parts WHERE day IS NOT NULL))
     """)
@@ -99,7 +114,8 @@ def _read_days(duck: DuckDBPyConnection, options: Options) -> None:
 
 def _only_order(duck: DuckDBPyConnection) -> str:
     rows = duck.sql(
-        "SELECT day, dmy, mdy, ymd FROM readings WHERE clear IS NULL AND coalesce(dmy, mdy, ymd) IS NOT NULL ORDER BY day"
+        "SELECT day, dmy, mdy, ymd FROM readings WHERE clear IS NULL AND coalesce(dmy, mdy, ymd) IS NOT NULL "
+        "ORDER BY day"
     ).fetchall()
     # A two-digit year comes first only in dates written with hyphens.
     readings = {
@@ -113,9 +129,11 @@ def _only_order(duck: DuckDBPyConnection) -> str:
     if fitting:
         day = next(row[0] for at, row in enumerate(rows) if len({readings[order][at] for order in fitting}) > 1)
         raise InvalidError(
-            f"dates such as {day} can be read with the day or the month first: say which with --date-order {' or '.join(fitting)}"
+            f"dates such as {day} can be read with the day or the month first: "
+            f"say which with --date-order {' or '.join(fitting)}"
         )
     examples = {next(row[0] for at, row in enumerate(rows) if not days[at]) for days in readings.values()}
     raise InvalidError(
-        f"the dates mix day-first and month-first, as in {' and '.join(sorted(examples))}: mend them, or choose with --date-order dmy or mdy"
+        f"the dates mix day-first and month-first, as in {' and '.join(sorted(examples))}: mend them, "
+        "or choose with --date-order dmy or mdy"
     )

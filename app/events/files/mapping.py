@@ -67,14 +67,16 @@ class Mapping:
             if len(matches) > 1:
                 both = "; for a date and a time of day, give both" * (role == "time")
                 raise InvalidError(
-                    f"{' and '.join(map(self.name, matches))} could each be the {MEANINGS.get(role, role)}: choose with --{role}{both}"
+                    f"{' and '.join(map(self.name, matches))} could each be the {MEANINGS.get(role, role)}: "
+                    f"choose with --{role}{both}"
                 )
             if matches:
                 self.roles[role] = matches
         if missing := [role for role in required if role not in self.roles]:
             meanings = " and the ".join(MEANINGS.get(role, role) for role in missing)
             raise InvalidError(
-                f"name the column of the {meanings}, with {', '.join(f'--{role}' for role in missing)}. {self.listing()}"
+                f"name the column of the {meanings}, with {', '.join(f'--{role}' for role in missing)}. "
+                f"{self.listing()}"
             )
 
     def summary(self) -> dict[str, object]:
@@ -152,7 +154,10 @@ def _is_snap(duck: DuckDBPyConnection, width: int) -> bool:
         )
 
     def rises(at: int) -> bool:
-        steps = f"SELECT try_cast(c{at} AS DOUBLE) - lag(try_cast(c{at} AS DOUBLE)) OVER (ORDER BY row) AS step FROM {values}"
+        steps = (
+            f"SELECT try_cast(c{at} AS DOUBLE) - lag(try_cast(c{at} AS DOUBLE)) OVER (ORDER BY row) AS step "
+            f"FROM {values}"
+        )
         return bool(
             duck.sql(f"SELECT min(step) >= 0 AND count(step) FILTER (step > 0) >= 20 FROM ({steps})").fetchall()[0][0]
         )

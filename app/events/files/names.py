@@ -7,8 +7,12 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def _words(words: str) -> set[str]:
+    return set(words.split())
+
+
 def _with_ids(words: str) -> set[str]:
-    return {word + ending for word in words.split() for ending in ("", "id", "key", "code", "no", "number")}
+    return {word + ending for word in _words(words) for ending in ("", "id", "key", "code", "no", "number")}
 
 
 USERS = _with_ids("user customer client buyer visitor member student reviewer shopper cardholder")
@@ -17,32 +21,9 @@ SOURCES = _with_ids("src source sender from fromnode srcnode sourcenode payer ca
 DESTINATIONS = _with_ids("dst dest destination target receiver recipient to tonode dstnode targetnode payee callee") | {
     "i"
 }
-TIMES = set(
-    [
-        "time",
-        "timestamp",
-        "ts",
-        "t",
-        "date",
-        "datetime",
-        "eventtime",
-        "eventdate",
-        "eventtimestamp",
-        "createdat",
-        "created",
-        "occurredat",
-        "sentat",
-        "invoicedate",
-        "orderdate",
-        "ordertime",
-        "orderedat",
-        "transactiondate",
-        "transactiontime",
-        "purchasedate",
-        "unixtime",
-        "unixts",
-        "unixreviewtime",
-    ]
+TIMES = _words(
+    "time timestamp ts t date datetime eventtime eventdate eventtimestamp createdat created occurredat sentat "
+    "invoicedate orderdate ordertime orderedat transactiondate transactiontime purchasedate unixtime unixreviewtime"
 )
 
 ROLES = {

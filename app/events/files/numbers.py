@@ -33,7 +33,8 @@ def as_number(
     if not european and duck.sql(f"SELECT count({present(cell)}) = count({simple}) FROM cells").fetchall()[0][0]:
         return simple
     ((total, point, comma, differing),) = duck.sql(f"""
-        SELECT sum(n), sum(n) FILTER (point IS NOT NULL), sum(n) FILTER (comma IS NOT NULL), min({cell}) FILTER (point != comma)
+        SELECT sum(n), sum(n) FILTER (point IS NOT NULL), sum(n) FILTER (comma IS NOT NULL),
+            min({cell}) FILTER (point != comma)
         FROM (SELECT *, {readings["point"]} AS point, {readings["comma"]} AS comma FROM ({values}))
     """).fetchall()
     if max(point or 0, comma or 0) < share * (total or 0):
@@ -42,6 +43,7 @@ def as_number(
         return readings[options.decimal]
     if differing and point == comma:
         raise InvalidError(
-            f"in {name}, {differing} could have a decimal mark or a thousands mark: name the decimal mark with --decimal point or --decimal comma"
+            f"in {name}, {differing} could have a decimal mark or a thousands mark: "
+            "name the decimal mark with --decimal point or --decimal comma"
         )
     return readings["point" if (point or 0) >= (comma or 0) else "comma"]

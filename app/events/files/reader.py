@@ -86,7 +86,10 @@ class Rows:
             else:
                 value = " || '|' || ".join(f"CASE WHEN lower({cell}) NOT IN {NO_ID} THEN {cell} END" for cell in cells)
                 if role == "label":
-                    value = f"CASE WHEN lower({value}) IN ('true', 'false') THEN lower({value}) ELSE regexp_replace({value}, '^(-?\\d+)[.,]0+$', '\\1') END"
+                    value = (
+                        f"CASE WHEN lower({value}) IN ('true', 'false') THEN lower({value}) "
+                        f"ELSE regexp_replace({value}, '^(-?\\d+)[.,]0+$', '\\1') END"
+                    )
                 columns[role] = value
                 optional = (
                     role == "field"
@@ -124,11 +127,15 @@ class Rows:
         values = ", ".join(f'{value} AS "{role}"' for role, value in columns.items())
         self.roles = list(columns)
         self.duck.execute(
-            f"CREATE TABLE judged AS SELECT row, {values}, coalesce(flaw, CASE {reason} END) AS reason FROM chosen {joins}"
+            f"CREATE TABLE judged AS SELECT row, {values}, coalesce(flaw, CASE {reason} END) AS reason "
+            f"FROM chosen {joins}"
         )
         if "id" in columns:
             content = f"hash({', '.join(role for role in columns)})"
-            first = f"SELECT row, {content} != first({content}) OVER (PARTITION BY id ORDER BY row) AS differs FROM judged WHERE reason IS NULL AND id IS NOT NULL"
+            first = (
+                f"SELECT row, {content} != first({content}) OVER (PARTITION BY id ORDER BY row) AS differs "
+                "FROM judged WHERE reason IS NULL AND id IS NOT NULL"
+            )
             why = "its id is that of an earlier row with other content (give --id more columns)"
             self.duck.execute(
                 f"UPDATE judged SET reason = '{why}' WHERE row IN (SELECT row FROM ({first}) WHERE differs)"
@@ -136,7 +143,10 @@ class Rows:
         self.duck.execute("CREATE VIEW good AS FROM judged WHERE reason IS NULL")
 
     def _bad_rows(self) -> list[dict[str, Any]]:
-        query = f"SELECT reason, count(*), min(row, {LINES_LISTED}) FROM judged WHERE reason IS NOT NULL GROUP BY ALL ORDER BY 2 DESC, 1"
+        query = (
+            f"SELECT reason, count(*), min(row, {LINES_LISTED}) FROM judged WHERE reason IS NOT NULL GROUP BY ALL "
+            "ORDER BY 2 DESC, 1"
+        )
         found = self.duck.sql(query).fetchall()
         lines = self.mapping.sheet.line_numbers({row for _, _, rows in found for row in rows}) if found else {}
         return [
@@ -146,7 +156,8 @@ class Rows:
 
     def require_usable(self) -> None:
         listed = "; ".join(
-            f"{bad['reason']} in {bad['rows']:,} (line {', '.join(map(str, bad['lines']))}{', ...' * (bad['rows'] > LINES_LISTED)})"
+            f"{bad['reason']} in {bad['rows']:,} (line "
+            f"{', '.join(map(str, bad['lines']))}{', ...' * (bad['rows'] > LINES_LISTED)})"
             for bad in self.bad
         )
         if not self.count:

@@ -24,7 +24,10 @@ SAMPLE_LINES = 200
 SPARE_COLUMNS = 12  # so that a row with too many cells is one bad row, and not the end of the file
 LAST_LINE = "<end-of-file>"
 MOST_COLUMNS = 2 * limits.FEATURES
-WHOLE_LINES = f"columns={{'line': 'VARCHAR'}}, delim='\x1f', quote='', escape='', header=false, auto_detect=false, max_line_size={limits.LINE_BYTES}"
+WHOLE_LINES = (
+    f"columns={{'line': 'VARCHAR'}}, delim='\x1f', quote='', escape='', header=false, auto_detect=false, "
+    f"max_line_size={limits.LINE_BYTES}"
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ def load_sheet(duck: DuckDBPyConnection, path: Path, encoding: str, scratch: Pat
             shutil.copyfileobj(source, copy)
     except (UnicodeError, LookupError) as error:
         raise InvalidError(
-            f"it cannot be read as {encoding.removesuffix('-sig')} ({error}): name its encoding with --encoding, such as cp1252 or utf-16"
+            f"it cannot be read as {encoding.removesuffix('-sig')} ({error}): name its encoding with --encoding, "
+            "such as cp1252 or utf-16"
         ) from None
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         raise InvalidError(f"it cannot be read: {error}") from None
@@ -154,7 +158,7 @@ def _delimited(duck: DuckDBPyConnection, text: Path, sample: list[str]) -> Sheet
         ]
 
     def fit(delimiter: str) -> tuple[float, int]:
-        """How much of the sample has its commonest number of cells. Spaces also stand inside cells, so they come last."""
+        """How much of the sample has its commonest number of cells. Spaces stand inside cells too, so they lose."""
         widths = Counter(len(cells) for _, cells in split(delimiter) if len(cells) > 1)
         width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
         named = any(is_header(cells) for _, cells in split(delimiter)[:20])
@@ -180,7 +184,10 @@ def _delimited(duck: DuckDBPyConnection, text: Path, sample: list[str]) -> Sheet
     skipped = line - 1 + (headed and 1 + sum(cell.count("\n") for cell in first))
 
     if delimiter == " ":
-        parts = f"regexp_split_to_array(trim(line, ' \t'), '\\s+') AS parts FROM read_csv({literal(text)}, skip={skipped}, {WHOLE_LINES})"
+        parts = (
+            "regexp_split_to_array(trim(line, ' \t'), '\\s+') AS parts "
+            f"FROM read_csv({literal(text)}, skip={skipped}, {WHOLE_LINES})"
+        )
         source = (
             f"(SELECT CASE WHEN NOT regexp_matches(line, '^[#%]') THEN parts END AS parts FROM (SELECT line, {parts}))"
         )
@@ -189,8 +196,10 @@ def _delimited(duck: DuckDBPyConnection, text: Path, sample: list[str]) -> Sheet
         cells = [f"c{at}" for at in range(width + SPARE_COLUMNS)]
         columns = ", ".join(f"'{cell}': 'VARCHAR'" for cell in cells)
         source = (
-            f"read_csv({literal(text)}, skip={skipped}, delim={literal(delimiter)}, quote='\"', escape='\"', header=false, "
-            f"auto_detect=false, null_padding=true, parallel=false, max_line_size={limits.LINE_BYTES}, columns={{{columns}}})"
+            f"read_csv({literal(text)}, skip={skipped}, delim={literal(delimiter)}, quote='\"', escape='\"', "
+            "header=false, "
+            f"auto_detect=false, null_padding=true, parallel=false, max_line_size={limits.LINE_BYTES}, "
+            f"columns={{{columns}}})"
         )
     with text.open("a", encoding="utf-8") as file:  # a quote left open would take the rest of the file in silence
         file.write(f"\n{LAST_LINE}\n")

@@ -97,6 +97,7 @@ def upgrade() -> None:
         sa.Column("node", sa.BigInteger(), nullable=False),
         sa.Column("time", sa.BigInteger(), nullable=False),
         sa.Column("event", sa.BigInteger()),
+        sa.Column("partner", sa.BigInteger(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
         sa.Column("known", sa.BigInteger()),
         sa.Column("replaces", sa.Text()),
@@ -133,6 +134,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("version"),
     )
     op.execute(
-        'INSERT INTO head (deployment, "offset", events, labels, live, erasures, last_job, last_version, last_import, last_build) '
+        'INSERT INTO head (deployment, "offset", events, labels, live, erasures, last_job, last_version, '
+        "last_import, last_build) "
         f"VALUES ('{secrets.token_hex(4)}', 0, 0, 0, false, 0, 0, 0, 0, 0)"
     )

@@ -1,0 +1,67 @@
+"""Checks the CUDA path against the CPU's, and times it beside the peer on the same card.
+
+It needs only model/, NumPy, Numba, scikit-learn, xxhash, safetensors and PyTorch Geometric, and makes its own data.
+With --device cpu it checks itself.
+
+    python -m benchmarks.gpu
+"""
+
+import argparse
+import copy
+import json
+
+import numpy as np
+import torch
+
+from benchmarks.skewed import skewed
+from benchmarks.training import our_rates, peer_rate
+from model.config import BACKBONES, Config
+from model.evaluation.links import link_logits
+from model.evaluation.splits import PAPER_SHARES
+from model.events import Dataset, Events, Labels
+from model.predictor import Predictor
+from model.training.pipeline import train
+
+
+def scores(predictor: Predictor, events: Events) -> np.ndarray:
+    table = predictor.table()
+    stream = predictor.stream(table, events)
+    return (
+        torch.from_numpy(link_logits(predictor, table, stream, stream.ends[-2000:], stream.time[-2000:]))
+        .sigmoid()
+        .numpy()
+    )
+
+
+def check(backbone: str, device: str) -> dict[str, float]:
+    events = skewed(20_000, 2000)
+    data = Dataset(events, Labels.of_events(events, np.where(events.dst % 3 == 0, "a", "b").astype(object)))
+    settings = {"backbone": backbone, "pretrain_epochs": 2, "class_epochs": 1, "batch_size": 200}
+    there, here = (train(data, Config(**settings, device=each), PAPER_SHARES) for each in (device, "cpu"))
+    model = there.model.predictor
+    difference = float(np.abs(scores(model, events) - scores(copy.deepcopy(model).cpu(), events)).max())
+    result = {
+        "largest_score_difference": difference,
+        "ap": there.report["link"]["ap"],
+        "ap_on_cpu": here.report["link"]["ap"],
+    }
+    assert difference < 1e-4 and abs(result["ap"] - result["ap_on_cpu"]) < 0.02, result
+    return result
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--events", type=int, default=1_000_000)
+    given = parser.parse_args()
+    for name in BACKBONES:
+        print(json.dumps({"backbone": name, **check(name, given.device)}), flush=True)
+    for skew in (1.5, 3):
+        stream = skewed(given.events, given.events // 10, skew=skew)
+        pretraining, finetuning = our_rates(stream, device=given.device)
+        print(
+            json.dumps(
+                {"skew": skew, "pretrain": pretraining, "finetune": finetuning, "pyg": peer_rate(stream, given.device)}
+            ),
+            flush=True,
+        )
