@@ -38,6 +38,7 @@ class Service:
         torch.set_num_threads(1)  # a query is too small to share out
         gc.collect()
         gc.freeze()  # or each full collection walks all that torch has imported, for a tenth of a second
+        gc.set_threshold(50_000, 20, 100)  # a batch makes thousands of objects, and none of them in cycles
         updating = asyncio.create_task(self.updater.run())
         try:
             yield

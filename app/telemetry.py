@@ -1,6 +1,5 @@
 """Structured logs and Prometheus metrics."""
 
-import collections
 import logging
 import os
 import sys
@@ -28,8 +27,9 @@ SCORES_BY_TENTH = [SCORES.labels(f"{tenth / 10}") for tenth in range(10)]
 
 
 def note_scores(scores: list[float]) -> None:
-    for tenth, count in collections.Counter(int(score * 9.999) for score in scores).items():
-        SCORES_BY_TENTH[tenth].inc(count)
+    tenths = [int(score * 9.999) for score in scores]
+    for tenth in set(tenths):
+        SCORES_BY_TENTH[tenth].inc(tenths.count(tenth))
 
 
 class Readings:

@@ -66,7 +66,7 @@ def measure(events: int, nodes: int) -> dict[str, str]:
                 last = load(api.url, requests, 64, 10)
                 rows["Before and after a million requests: median ms"] = f"{first.median:.1f}, {last.median:.1f}"
                 rows["The same: the API's memory, MB"] = f"{memory / 1e6:.0f}, {process.memory_info().rss / 1e6:.0f}"
-            ingest = load(api.url, [("/events", batch) for batch in serving.batches(pairs, 1000)], 2, 6)
+            ingest = load(api.url, [("/events", batch) for batch in serving.batches(pairs, 1000)], 4, 6)
             rows["POST /events, µs an event"] = f"{1e3 / ingest.rate:.0f}"
     return rows
 

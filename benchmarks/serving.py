@@ -110,9 +110,9 @@ def measure(api: Api, pairs: Pairs, empty: dict[int, Load], *, with_trainer: boo
     }
     rows |= {name: f"{load(url, requests, 1, 2).median:.1f} ms" for name, requests in others.items()}
 
-    bulk = 1000 * load(url, [("/events", batch) for batch in batches(pairs, 1000)], 2, 4).rate
+    bulk = 1000 * load(url, [("/events", batch) for batch in batches(pairs, 1000)], 4, 4).rate
     single = load(url, [("/events", batch[0]) for batch in batches(pairs, 1)], 64).rate
-    rows["POST /events, 1,000 a request"] = f"{bulk:,.0f}/s ({bulk / empty[64].rate:.1f}×)"
+    rows["POST /events, 1,000 a request, 4 clients"] = f"{bulk:,.0f}/s ({bulk / empty[64].rate:.1f}×)"
     rows["POST /events, NDJSON"] = f"{streamed(api, pairs):,.0f}/s"
     rows["POST /events, single, 64 clients"] = f"{single:,.0f}/s ({single / empty[64].rate:.0%})"
     rows["An event posted, then visible"] = f"{until_visible(api, pairs):.1f} ms"

@@ -12,6 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from app.api import admin, classes, events, health, links, problems
+from app.api.direct import Direct
 from app.api.guard import Guard
 from app.service import Service
 from app.settings import Settings
@@ -48,6 +49,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         return FileResponse(CONSOLE / "index.html", headers={"Content-Security-Policy": CONSOLE_POLICY})
 
     problems.install(app)
+    app.add_middleware(Direct, routes=[*links.router.routes, *classes.router.routes, *events.router.routes])
     app.add_middleware(Guard, settings=settings)
     _complete_schema(app)
     return app

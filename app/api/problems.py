@@ -39,26 +39,27 @@ def problem(status: int, detail: str, headers: dict[str, str] | None = None, **m
     return JSONResponse(body, status, advice | (headers or {}), MEDIA_TYPE)
 
 
+REFUSALS = (CpdgError, RequestValidationError, ValidationError, HTTPException, ClientDisconnect)
+
+
+def problem_of(error: Exception) -> JSONResponse:
+    match error:
+        case CpdgError():
+            return problem(error.status if isinstance(error, ServiceError) else 503, str(error))
+        case RequestValidationError() | ValidationError():
+            skip = isinstance(error, RequestValidationError)  # its paths begin with "query" or "path"
+            errors = [{**each, "loc": each["loc"][skip:]} for each in error.errors()[:ERRORS_LISTED]]
+            return problem(422, one_line(errors), errors=describe(errors))
+        case HTTPException():
+            return problem(error.status_code, error.detail, dict(error.headers or {}))
+        case ClientDisconnect():
+            return problem(400, "the client left before its request was complete")
+    return problem(500, "the server failed; its log has the cause")
+
+
 def install(app: FastAPI) -> None:
-    @app.exception_handler(CpdgError)
-    async def refused(_: Request, error: CpdgError) -> JSONResponse:
-        return problem(error.status if isinstance(error, ServiceError) else 503, str(error))
+    async def handle(_: Request, error: Exception) -> JSONResponse:
+        return problem_of(error)
 
-    @app.exception_handler(RequestValidationError)
-    @app.exception_handler(ValidationError)
-    async def invalid(_: Request, error: RequestValidationError | ValidationError) -> JSONResponse:
-        skip = isinstance(error, RequestValidationError)  # its paths begin with "query" or "body"
-        errors = [{**each, "loc": each["loc"][skip:]} for each in error.errors()[:ERRORS_LISTED]]
-        return problem(422, one_line(errors), errors=describe(errors))
-
-    @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> JSONResponse:
-        return problem(error.status_code, error.detail, dict(error.headers or {}))
-
-    @app.exception_handler(ClientDisconnect)
-    async def left(_: Request, error: ClientDisconnect) -> JSONResponse:
-        return problem(400, "the client left before its request was complete")
-
-    @app.exception_handler(Exception)
-    async def failed(_: Request, error: Exception) -> JSONResponse:
-        return problem(500, "the server failed; its log has the cause")
+    for kind in (*REFUSALS, Exception):
+        app.add_exception_handler(kind, handle)

@@ -1,5 +1,6 @@
 """Times and durations as users write them."""
 
+import functools
 import re
 import time
 from datetime import UTC, datetime, timedelta
@@ -54,6 +55,7 @@ def is_live(newest: int, arrival: int) -> bool:
     return arrival - newest <= TOLERANCE
 
 
+@functools.lru_cache(16)
 def iso(micros: int) -> str:
     return (EPOCH + micros * MICROSECOND).isoformat().replace("+00:00", "Z")
 

@@ -1,6 +1,7 @@
 """A build: one version's node memory, made from a snapshot and the log. It lies in this process, or in Redis."""
 
 import asyncio
+import time
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from model.state.table import Table
 
 WINDOW = 2000
 MOST_STALE = 20_000  # entries; a cache that is further behind starts afresh
+TRUSTED_SECONDS = 0.1
 PATIENCE = 200  # reads that may each meet a write
 
 
@@ -46,6 +48,7 @@ class Build:
     def __init__(self, name: BuildName, predictor: Predictor, table: Table, position: Position) -> None:
         self.name, self.predictor, self.table, self.position = name, predictor, table, position
         self.lock, self.retired = asyncio.Lock(), False
+        self.sole_writer_until = 0.0  # on the monotonic clock, while this process is sure to hold the lease
 
     async def fetch(self, keys: Array, neighbours: int) -> None:
         """Bring the table up to date for these nodes, and for the partners of their newest events."""
@@ -73,20 +76,25 @@ class RedisBuild(Build):
         super().__init__(name, predictor, predictor.table(WINDOW), position)
         self.store, self.database, self.capacity = store, database, capacity
         self.fresh = np.zeros(1, bool)  # by row
+        self.heard = 0.0  # when Redis last gave its position
 
     def _forget(self) -> None:
-        self.table, self.fresh = self.predictor.table(WINDOW), np.zeros(1, bool)
+        self.table, self.fresh, self.heard = self.predictor.table(WINDOW), np.zeros(1, bool), 0.0
 
     async def fetch(self, keys: Array, neighbours: int) -> None:
         if len(self.table) > self.capacity:
             self._forget()
-        confirmed = False
+        # The one writer has no need to ask where the records stand, but it must still notice that Redis is gone.
+        confirmed = time.monotonic() < min(self.sole_writer_until, self.heard + TRUSTED_SECONDS)
         for _ in range(PATIENCE):
             missing = missing_keys(self.table.traces, self.table.index.cells, self.fresh, keys, neighbours)
             if not len(missing):
-                if confirmed or (position := await self.store.position()) == self.position:
+                if confirmed:
                     return
-                await self._follow(position)
+                before = self.position
+                await self._follow(await self.store.position())
+                if self.position == before:
+                    return
             elif found := await self.store.read(missing := np.unique(missing)):
                 await self._follow(found[0])
                 self._keep(missing, found[1])
@@ -114,7 +122,7 @@ class RedisBuild(Build):
             if stretch.entries < end - start:  # some were erased meanwhile, so their nodes are not known
                 self._forget()
             self.fresh[self.table.index.find(touched(stretch))] = False
-        self.position = position
+        self.position, self.heard = position, time.monotonic()
 
     def _read(self, start: int, end: int) -> Stretch:
         with self.database.read() as connection:

@@ -38,7 +38,7 @@ class Updater:
         self.active, self.accuracy = active, LiveAccuracy()
         self.lease: Lease | None = None
         self.wake, self.moved = asyncio.Event(), asyncio.Condition()
-        self._audited = 0.0
+        self._audited = self._held_until = 0.0
         self._failing: Build | None = None
         self._unsound: Build | None = None
 
@@ -52,6 +52,8 @@ class Updater:
                 tasks.create_task(self._repeat(self._tail, 0))
         finally:
             if self.lease:
+                if self.active.build:
+                    self.active.build.sole_writer_until = 0
                 with contextlib.suppress(UnavailableError):
                     await self.active.write(self.lease.release)
 
@@ -76,6 +78,7 @@ class Updater:
 
     async def _hold_lease(self) -> None:
         active = self.active
+        began = time.monotonic()
         if lease := self.lease:
             await active.write(lambda connection: lease.renew(connection, report=self.accuracy.report()))
         elif not await active.read(lambda connection: leases.is_held(connection, LEASE)):
@@ -83,6 +86,7 @@ class Updater:
                 lambda connection: leases.take(connection, LEASE, active.settings.lease_seconds)
             )
             self._audited = 0
+        self._held_until = began + self.lease.seconds / 2 if self.lease else 0
 
     async def _follow(self) -> None:
         """Load a coming version early, so that the switch to it takes no time."""
@@ -104,10 +108,11 @@ class Updater:
                         if not build.retired:
                             await build.take_over(epoch)
                     self._audited = time.monotonic()
+                build.sole_writer_until = self._held_until
                 behind = await self._step(build, epoch)
                 self._failing = None
             except BaseException as error:
-                self._audited, self._failing = 0, build
+                self._audited, self._failing, build.sole_writer_until = 0, build, 0
                 self._unsound = build if isinstance(error, UnsoundError) else None
                 raise
             finally:

@@ -37,6 +37,9 @@ def embeddings(predictor: Predictor, table: Table, rows: Array, times: Array) ->
 @torch.inference_mode()
 def answer(reader: Reader, predictor: Predictor, table: Table, rows: Array, times: Array) -> Array:
     """In pieces, so that memory stays bounded however many rows there are."""
+    if rows.shape[1] > NODES_AT_ONCE:  # one source with very many candidates
+        pieces = np.array_split(rows[:, 1:], 2, axis=1)
+        return np.hstack([answer(reader, predictor, table, np.hstack([rows[:, :1], piece]), times) for piece in pieces])
     step = max(1, NODES_AT_ONCE // rows.shape[1])
     if len(rows) <= step:
         return reader(predictor, table, rows, times)

@@ -33,9 +33,10 @@ class Recommended(NamedTuple):
 
 def popular_destinations(connection: Connection) -> Array:
     """Those that trend, then others, so that a small catalogue is there whole."""
-    ranked = trending(np.array(nodes.newest_destinations(connection, TREND_EVENTS), np.int64))
-    others = nodes.destinations(connection, 2 * limits.ROWS_A_QUERY) if len(ranked) < limits.ROWS_A_QUERY else []
-    return first_distinct(np.append(ranked, np.array(others, np.int64)))
+    ranked = trending(nodes.newest_destinations(connection, TREND_EVENTS))
+    if len(ranked) >= limits.ROWS_A_QUERY:
+        return ranked
+    return first_distinct(np.append(ranked, nodes.destinations(connection, 2 * limits.ROWS_A_QUERY)))
 
 
 def shortlist(nearby: Array, popular: Array, barred: Array, k: int) -> Array:
@@ -72,9 +73,7 @@ class Recommender:
         barred = [node_keys(full_id(name, ITEM, bipartite) for name in deny), source, active.erased]
         own = NOTHING
         if allow is None or exclude_seen:
-            own = np.array(
-                await active.read(lambda connection: nodes.destinations_of(connection, int(source[0]))), np.int64
-            )
+            own = await active.read(lambda connection: nodes.destinations_of(connection, int(source[0])))
         barred += [own] if exclude_seen else []
         popular = await self._trending() if allow is None else NOTHING
 

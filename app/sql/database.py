@@ -1,5 +1,6 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -31,7 +32,9 @@ class Database:
         self._threads = threading.Lock()
         if self.sqlite and url.database:
             self.engine = create_engine(
-                url, connect_args={"timeout": WAIT_SECONDS, "isolation_level": None}, max_overflow=40
+                url,
+                connect_args={"timeout": WAIT_SECONDS, "isolation_level": None, "cached_statements": 512},
+                max_overflow=40,
             )
             event.listen(self.engine, "connect", _configure_sqlite)
             # SQLite before 3.51.3 has a rare corruption race between WAL writers, so let only one exist.
@@ -127,6 +130,7 @@ def _configure_sqlite(connection: Any, _: object) -> None:
         "cache_size=-65536",
         "wal_autocheckpoint=8000",
         "secure_delete=ON",
+        "temp_store=MEMORY",
     ):
         connection.execute(f"PRAGMA {pragma}")
 
@@ -137,12 +141,20 @@ def _configure_postgresql(connection: Any, _: object) -> None:
     connection.commit()
 
 
+def sqlite_insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], ending: str = "") -> None:
+    """Many rows to a statement. sqlite3 gives up the GIL at each step, and under load waits long to get it back."""
+    marks, start = f"({', '.join('?' * len(table.c))})", 0
+    while start < len(rows):
+        count = min(1 << (len(rows) - start).bit_length() - 1, 512)  # few sizes, so that the statements stay cached
+        values = tuple(itertools.chain.from_iterable(rows[start : start + count]))
+        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES {','.join([marks] * count)}{ending}", values)
+        start += count
+
+
 def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Whole rows, in the table's column order, by each database's fastest path."""
-    if not rows:
-        return
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(table.c))})", list(rows))
+    if connection.dialect.name == "sqlite" or not rows:
+        sqlite_insert(connection, table, rows)
         return
     driver: Any = connection.connection.driver_connection
     try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from app.events.columns import commonest_features, feature_columns, text_column
 from app.sql.database import Database
@@ -22,6 +22,8 @@ EVENTS = (
     .where(_e.offset > bindparam("start"), _e.offset <= bindparam("end"))
     .order_by(_e.offset)
 )
+# SQLite hands over one JSON value many times faster than a row for each event.
+EVENTS_AS_JSON = select(func.json_group_array(func.json_array(*EVENTS.subquery().c)))
 LABELS = (
     select(_l.node, _l.time, _l.event, _l.value, _l.known, _l.replaces, _l.partner)
     .where(_l.offset > bindparam("start"), _l.offset <= bindparam("end"))
@@ -42,7 +44,10 @@ class Stretch(NamedTuple):
 def read_stretch(connection: Connection, start: int, end: int, features: Collection[str]) -> Stretch:
     """The entries after offset `start`, up to and including `end`."""
     bounds = {"start": start, "end": end}
-    rows = connection.execute(EVENTS, bounds).all()
+    if connection.dialect.name == "sqlite":
+        rows = from_json(connection.execute(EVENTS_AS_JSON, bounds).scalar_one())
+    else:
+        rows = connection.execute(EVENTS, bounds).all()
     offset, src, dst, time, texts, values, fields = zip(*rows, strict=True) if rows else [()] * 7
     offsets, *columns = np.array([offset, src, dst, time], np.int64)
     parsed = from_json(f"[{','.join(text or 'null' for text in texts)}]") if any(texts) else [None] * len(rows)

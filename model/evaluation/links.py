@@ -18,7 +18,7 @@ from model.state.replay import apply, replay
 from model.state.stream import Stream
 from model.state.table import Table
 
-MOST_RANKED_PAIRS = 25_000_000
+MOST_RANKED_PAIRS = 6_000_000
 
 
 @torch.no_grad()

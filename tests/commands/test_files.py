@@ -150,7 +150,7 @@ def test_a_mark_that_may_be_decimal_or_thousands_is_not_guessed(read):
 
 def test_unusable_rows_are_counted_by_reason_with_their_lines(read):
     content = 'Title\nsrc,dst,time,note\na,b,1,"two\nlines"\n\n'
-    content += ',b,2,\na,b,soon,\nNULL,b,3,\na,b,4,x,y\na,b,2999-01-01,\nc,d,5\n'
+    content += ",b,2,\na,b,soon,\nNULL,b,3,\na,b,4,x,y\na,b,2999-01-01,\nc,d,5\n"
     with pytest.raises(InvalidError, match=r"src is empty in 2 \(line 6, 8\).*--skip-bad-rows"):
         read(content)
     assert [event["src"] for event in read(content, skip_bad_rows=True)] == ["a", "c"]

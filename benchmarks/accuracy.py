@@ -1,0 +1,173 @@
+"""Reproduces each table of docs/accuracy.md, with the default settings unless a row says otherwise.
+
+python -m benchmarks.accuracy --data FOLDER [--write] [links] [classes] [decisions] [pretraining] [recommendations]
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import recommendations
+from benchmarks.pages import publish, spread
+from benchmarks.streams import real
+from model.config import PRESETS, Config
+from model.evaluation.splits import PAPER_SHARES, Shares
+from model.training.pipeline import train
+
+Rows = Iterator[list[object]]
+Runs = Callable[..., list[Future]]  # starts a function for each seed
+
+DYGLIB: Shares = (0.55, 0.15, 0.15, 0.15)
+WEEK = 7 * 86400
+
+read = functools.lru_cache(2)(real)
+
+
+def evaluate(data: Path, seed: int, name: str, shares: Shares, **settings: Any) -> dict[str, Any]:
+    log = read(data, name)
+    if settings.get("default_label"):  # as if only positives were ever reported
+        log = replace(log, labels=log.labels[log.labels.value != settings["default_label"]])
+    return train(log, Config(seed=seed, **settings), shares).report
+
+
+def column(runs: list[Future], path: str, digits: int = 2, scale: float = 100) -> str:
+    values = [functools.reduce(dict.__getitem__, path.split("."), run.result()) for run in runs]
+    return spread(values, digits, scale)
+
+
+def links(each_seed: Runs) -> Rows:
+    names = ("wikipedia", "mooc", "uci", "enron", "amazon_beauty")
+    settings = {"protocol": "dyglib", "class_epochs": 0}
+    runs = [each_seed(evaluate, name, DYGLIB, **settings, rank_against=1000 * (name == "wikipedia")) for name in names]
+    yield ["", *names]
+    paths = {
+        "AP": "ap",
+        "AUC": "auc",
+        "AP, new nodes only": "new_nodes.ap",
+        "AP, past partners as negatives": "past_partners.ap",
+    }
+    for title, path in (paths | {"AP of the rule: repeat, then popularity": "rules.repeat_then_popularity.ap"}).items():
+        yield [title, *(column(each, f"link.{path}") for each in runs)]
+    for title, path in (("MRR against all pages", "mrr"), ("Hits@10, the same", "hits_at_10")):
+        yield [title, column(runs[0], f"link.{path}", 3, 1), *[""] * 4]
+
+
+def classes(each_seed: Runs) -> Rows:
+    brief = {"label_state": "before", "pretrain_epochs": 3}
+    variants = {
+        "default, with the fine-tuning part's labels (the paper's protocol)": brief | {"label_span": "finetune"},
+        "default, with all earlier labels": brief,
+        "`--preset paper`": brief | PRESETS["paper"],
+    }
+    runs = {
+        (name, title): each_seed(evaluate, name, PAPER_SHARES, **settings)
+        for name in ("wikipedia", "mooc")
+        for title, settings in variants.items()
+    }
+    yield ["", "", "AUC", "95% interval, first seed", "AP", "Predicted rate, %", "Observed rate, %"]
+    for (name, title), each in runs.items():
+        interval = "{:.2f} to {:.2f}".format(*each[0].result()["classify"]["auc_interval"])
+        rates = (column(each, f"classify.{kind}_rate") for kind in ("predicted", "observed"))
+        yield [name, title, column(each, "classify.auc", 3, 1), interval, column(each, "classify.ap", 3, 1), *rates]
+
+
+def decisions(each_seed: Runs) -> Rows:
+    fraud = each_seed(evaluate, "bitcoin_otc", PAPER_SHARES, default_label="0", label_delay=WEEK, label_inputs=True)
+    dropout = each_seed(evaluate, "mooc", (0.45, 0.14, 0.11, 0.3), label_horizon=WEEK, pretrain_epochs=3)
+    rows = {
+        "Fraud: CPDG": (fraud, ""),
+        "Fraud: CPDG, never-flagged sources only": (fraud, "never_flagged."),
+        "Fraud: blocklist": (fraud, "rules.blocklist."),
+        "Drop-out: CPDG": (dropout, ""),
+        "Drop-out: fewest events first": (dropout, "rules.fewest_events."),
+        "Drop-out: longest idle first": (dropout, "rules.longest_idle."),
+    }
+    yield ["", "AUC", "AP", "Precision at 1%", "Recall at 1%", "Predicted rate, %", "Observed rate, %"]
+    for title, (runs, part) in rows.items():
+        rates = ("" if part else column(runs, f"classify.{kind}_rate", 1) for kind in ("predicted", "observed"))
+        yield [
+            title,
+            *(column(runs, f"classify.{part}{name}", 3, 1) for name in ("auc", "ap", "precision", "recall")),
+            *rates,
+        ]
+
+
+TRANSFERS = {
+    "Beauty, over time": ("amazon_beauty", None, {}),
+    "Gowalla, over time": ("gowalla_nyc", None, {}),
+    "MathOverflow, comments to answers": ("mathoverflow", None, {"transfer": "field", "finetune_field": "answer"}),
+    "Sports to Beauty": ("amazon_beauty", "amazon_sports", {}),
+    "Beauty, over time, `paper`": ("amazon_beauty", None, PRESETS["paper"]),
+}
+VARIANTS = {
+    "No pre-training": {"pretrain_epochs": 0, "finetune_epochs": 4, "finetune_rate": 4e-3},
+    "Links only": {"temporal_contrast": False, "structural_contrast": False},
+    "Without TC": {"temporal_contrast": False},
+    "Without SC": {"structural_contrast": False},
+    "CPDG": {},
+}
+
+
+def ablate(data: Path, seed: int, transfer: str, variant: str) -> dict[str, float]:
+    """Pre-trains once, and fine-tunes that encoder on all and on 5% of the downstream events."""
+    name, upstream, settings = TRANSFERS[transfer]
+    config = Config(**{"seed": seed, "class_epochs": 0, "pretrain_epochs": 2} | settings | VARIANTS[variant])
+    shares, source = ((0, 0.8, 0.1, 0.1), read(data, upstream).events) if upstream else (PAPER_SHARES, None)
+    results = {}
+    for eie in ("gru", "none") if variant == "CPDG" else ("gru",):
+        for share in (1, 0.05):
+            trained = train(read(data, name), replace(config, finetune_share=share, eie=eie), shares, source=source)
+            results[f"{eie} {share:.0%}"], source = trained.report["link"]["ap"], trained.pretrained
+    return results
+
+
+def pretraining(each_seed: Runs) -> Rows:
+    runs = {transfer: [each_seed(ablate, transfer, variant) for variant in VARIANTS] for transfer in TRANSFERS}
+    yield ["Test AP", "Downstream", *VARIANTS, "Without EIE"]
+    for transfer, row in runs.items():
+        for share in ("100%", "5%"):
+            yield [transfer, share, *(column(each, f"gru {share}") for each in row), column(row[-1], f"none {share}")]
+
+
+def recommending(each_seed: Runs) -> Rows:
+    runs = {name: each_seed(recommendations.hits, name, only_first=True) for name in recommendations.LOGS}
+    yield ["Hits@10, %", *runs]
+    for method in next(iter(runs.values()))[0].result():
+        yield [method, *(column(each, method, 1) for each in runs.values())]
+
+
+PARTS = {
+    "links": links,
+    "classes": classes,
+    "decisions": decisions,
+    "recommendations": recommending,
+    "pretraining": pretraining,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="all, if none is named")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--write", action="store_true", help="put the tables in the docs")
+    given = parser.parse_args()
+    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+
+        def each_seed(
+            function: Callable[..., Any], *arguments: Any, only_first: bool = False, **settings: Any
+        ) -> list[Future]:
+            seeds = range(1 if only_first else given.seeds)
+            return [pool.submit(function, given.data, seed, *arguments, **settings) for seed in seeds]
+
+        for part in given.parts or PARTS:
+            began, rows = time.perf_counter(), list(PARTS[part](each_seed))
+            publish("accuracy.md", part, rows, f"accuracy --data DATA {part}", time.perf_counter() - began, given.write)
