@@ -1,5 +1,6 @@
 """The commands, and what a user's mistake looks like."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable
@@ -37,6 +38,8 @@ def options(version: Annotated[bool, typer.Option("--version", help="Show the ve
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that both unwind, and stop their children
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="cpdg")
     except (CpdgError, OSError) as error:

@@ -21,14 +21,6 @@ def node_keys(ids: Iterable[str]) -> Array:
     return np.fromiter((xxh3_64_intdigest(name.encode()) for name in ids), np.uint64).view(np.int64)
 
 
-def _joined(parts: Sequence[dict[str, Array]], sizes: Sequence[int], missing: float | None) -> dict[str, Array]:
-    names = sorted({name for part in parts for name in part})
-    return {
-        name: np.concatenate([part.get(name, np.full(n, missing)) for part, n in zip(parts, sizes, strict=True)])
-        for name in names
-    }
-
-
 @dataclass(frozen=True)
 class Events:
     src: Array
@@ -51,19 +43,9 @@ class Events:
             None if self.fields is None else self.fields[which],
         )
 
-    @classmethod
-    def join(cls, parts: Sequence["Events"]) -> "Events":
-        parts = parts or [cls(*np.zeros((3, 0), np.int64))]
-        sizes = [len(part) for part in parts]
-        domains = [{} if part.fields is None else {"": part.fields} for part in parts]
-        return cls(
-            np.concatenate([part.src for part in parts]),
-            np.concatenate([part.dst for part in parts]),
-            np.concatenate([part.time for part in parts]),
-            _joined([part.numbers for part in parts], sizes, np.nan),
-            _joined([part.texts for part in parts], sizes, None),
-            _joined(domains, sizes, None).get(""),
-        )
+    def before(self, time: int) -> "Events":
+        """Of events in time order."""
+        return self[: int(np.searchsorted(self.time, time))]
 
     @property
     def ends(self) -> Array:

@@ -9,11 +9,12 @@ from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, func, select
 
 from app.events.columns import commonest_features, feature_columns, text_column
+from app.events.spool import Spool
 from app.sql.database import Database
 from app.sql.tables import events, labels
 from model.events import NO_EVENT, NOTHING, UNSTATED, Array, Dataset, Events, Labels
 
-CHUNK = 100_000
+CHUNK = 20_000
 FEATURE_SAMPLE = 20_000
 
 _e, _l = events.c, labels.c
@@ -93,12 +94,15 @@ def read_dataset(
     if features is None:
         with database.read() as connection:
             features = feature_names(connection, end)
-    parts = []
+    spool, all_offsets, all_labels = Spool(end), [], []
     for start in range(0, max(end, 1), CHUNK):
         note(start / max(end, 1))
         with database.read() as connection:
-            parts.append(read_stretch(connection, start, min(start + CHUNK, end), features))
-    offsets, found = np.concatenate([part.offsets for part in parts]), Labels.join([part.labels for part in parts])
+            stretch = read_stretch(connection, start, min(start + CHUNK, end), features)
+        spool.add(stretch.events)
+        all_offsets.append(stretch.offsets)
+        all_labels.append(stretch.labels)
+    offsets, found = np.concatenate(all_offsets), Labels.join(all_labels)
     found = found[(found.event == NO_EVENT) | np.isin(found.event, offsets)]  # an erasure may have run meanwhile
     positions = np.where(found.event == NO_EVENT, NO_EVENT, np.searchsorted(offsets, found.event))
-    return Dataset(Events.join([part.events for part in parts]), replace(found, event=positions))
+    return Dataset(spool.events(), replace(found, event=positions))

@@ -54,10 +54,11 @@ def checkpoint(predictor: Predictor, table: Table) -> Tensor:
 
 def along_stream(predictor: Predictor, events: Events) -> Checkpoints:
     """Evenly spaced along these events, under the model's present weights."""
-    table, memory = predictor.table(), []
+    config, table = predictor.config, predictor.table()
+    memory = table.states.new_empty(config.checkpoints, 1 + len(predictor.nodes), config.width, dtype=torch.half)
     stream = predictor.stream(table, events)
-    ends = np.ceil(np.linspace(0, len(events), predictor.config.checkpoints + 1)).astype(int)
-    for start, end in itertools.pairwise(ends):
+    ends = np.ceil(np.linspace(0, len(events), config.checkpoints + 1)).astype(int)
+    for at, (start, end) in enumerate(itertools.pairwise(ends)):
         apply(predictor, table, stream.cut(slice(start, end)))
-        memory.append(checkpoint(predictor, table))
-    return Checkpoints(torch.stack(memory), events.time[ends[1:] - 1])
+        memory[at] = checkpoint(predictor, table)
+    return Checkpoints(memory, events.time[ends[1:] - 1])

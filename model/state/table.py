@@ -33,6 +33,10 @@ class Table:
     def __len__(self) -> int:
         return self.index.size - 1
 
+    def keys(self) -> Array:
+        """In row order, from row 1."""
+        return self.traces["key"][1 : self.index.size].copy()
+
     def admit(self, keys: Array) -> Array:
         """The rows of these nodes, made blank where they are new."""
         before = self.index.size
@@ -64,13 +68,6 @@ class Table:
         rows = self.admit(records["traces"]["key"].copy())
         _raw(self.traces)[rows] = _raw(records)[:, : TRACES.itemsize]
         self.states[self._slots(rows)] = torch.from_numpy(records["state"].copy()).to(self.states.device)
-
-    def forget(self) -> None:
-        """Make every row blank again."""
-        keys, known = self.traces["key"].copy(), self.traces["known"].copy()
-        _raw(self.traces).fill(0)
-        self.traces["key"], self.traces["known"] = keys, known
-        self.states.zero_()
 
     def copy(self) -> "Table":
         twin = copy.copy(self)

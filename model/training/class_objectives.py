@@ -93,6 +93,7 @@ class EncoderTuning(StreamObjective):
         self.checkpoints, self.answers = checkpoints, answers
         self.stream = self.stream._replace(reports=reports(predictor, self.table, labels))
         self.asked = Queries(self.table.admit(examples.node)[:, None], examples.time, examples.after)
+        self.keys = self.table.keys()  # labels may name nodes that these events do not
 
     def queries(self, random: np.random.Generator) -> Queries:
         return self.asked

@@ -106,5 +106,6 @@ class FineTuning(LinkObjective):
         return link_loss(self.predictor.link(view, self.predictor.links(view, self._fused(view.known.flatten()))))
 
     def validate(self) -> float:
+        del self.table  # validation makes its own, and a large graph has no room for two
         self.checkpoints.freeze(self.predictor.links)
         return self.validation.average_precision(self.predictor)

@@ -72,7 +72,7 @@ def train(
     events = data.events
     pretrains = bool(config.pretrain_epochs) or isinstance(source, Taught)
     split = Split.of(events, shares or serving_shares(int(recent(events, config).sum()), pretrains=pretrains), config)
-    visible = events[split.visible]
+    visible = events[split.visible] if config.protocol == "dyglib" else events[: int(split.visible.sum())]
     start = _start(events, visible, split, config, source, watch)
     predictor = start.predictor
 
@@ -138,7 +138,7 @@ def _start(
             raise TrainingError(
                 "the pre-trained model has seen all the fine-tuning events: add newer ones, or train in full"
             )
-        predictor, earlier = adopt(source.predictor, config, visible), visible[visible.time < events.time[targets[0]]]
+        predictor, earlier = adopt(source.predictor, config, visible), visible.before(events.time[targets[0]])
         return Start(predictor, targets, _checkpoints(predictor, earlier, watch), source)
     if not config.pretrain_epochs:
         return Start(new_predictor(config, visible), targets)
@@ -155,7 +155,7 @@ def _start(
     if apart:  # nothing can leak, so the split's first share is free to join fine-tuning
         targets = np.flatnonzero(downstream & split.visible & recent(events, config))
     else:
-        upstream = upstream[upstream.time < events.time[targets[0]]]
+        upstream = upstream.before(events.time[targets[0]])
     taught = np.flatnonzero(
         upstream.time >= (events.time[recent(events, config)][0] if source is None else upstream.time[:1])
     )

@@ -35,9 +35,11 @@ class StreamObjective(Objective):
         self.predictor, self.start, self.size, self.carried = predictor, start, size, {}
         self.table = predictor.table()
         self.stream = predictor.stream(self.table, events)
+        self.keys = self.table.keys()
 
     def start_epoch(self, epoch: int) -> None:
-        self.table.forget()
+        self.table = self.predictor.table()
+        self.table.admit(self.keys)
         apply(self.predictor, self.table, self.stream.cut(slice(self.start)))
 
     def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:

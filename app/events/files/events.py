@@ -12,7 +12,8 @@ from app.events.columns import commonest_features, to_dataset
 from app.events.files.options import Options
 from app.events.files.reader import Rows, open_rows
 from app.events.schema import Event, Features, one_line
-from model.events import Dataset, Events, Labels
+from app.events.spool import Spool
+from model.events import Dataset, Labels
 
 FEATURES: TypeAdapter[Any] = TypeAdapter(Features)
 CHUNK = 50_000
@@ -37,10 +38,9 @@ def read_file(path: Path, options: Options) -> tuple[Dataset, dict[str, Any]]:
     with open_rows(path, options, any_time=True) as rows:
         rows.require_usable()
         bipartite, summary = rows.is_bipartite(None), rows.summary()
-        events, labels, count = [], [], 0
+        spool, labels = Spool(rows.count), []
         for chunk in event_chunks(rows, CHUNK):
             part = to_dataset(chunk, bipartite, commonest_features(event.get("features") for event in chunk))
-            events.append(part.events)
-            labels.append(replace(part.labels, event=part.labels.event + count))
-            count += len(chunk)
-    return Dataset(Events.join(events), Labels.join(labels)), summary | {"bipartite": bipartite}
+            labels.append(replace(part.labels, event=part.labels.event + spool.count))
+            spool.add(part.events)
+    return Dataset(spool.events(), Labels.join(labels)), summary | {"bipartite": bipartite}

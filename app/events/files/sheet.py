@@ -103,7 +103,7 @@ def load_sheet(duck: DuckDBPyConnection, path: Path, encoding: str, scratch: Pat
         raise InvalidError("it is empty")
     if "\0" in opening:
         raise InvalidError("it is not text in this encoding: name its encoding with --encoding, such as utf-16")
-    if re.match(r"\{|\[\s*\{", opening):
+    if re.match(r"([#/`].*\s+)*\{|\[\s*\{", opening):
         return _json(duck, text, array=opening[0] == "[")
     return _delimited(duck, text, sample)
 
@@ -117,12 +117,17 @@ def _create(duck: DuckDBPyConnection, cells: list[str], flaw: str, source: str) 
     duck.execute(f"CREATE VIEW cells AS SELECT rowid AS row, * FROM stored WHERE {filled} OR flaw IS NOT NULL")
 
 
+def _whole(number: str) -> str:
+    """A table with gaps is often saved with its whole ids as floats."""
+    return f"regexp_replace({number}::VARCHAR, '^(-?\\d+)\\.0$', '\\1')"
+
+
 def _parquet(duck: DuckDBPyConnection, path: Path) -> Sheet:
     source, names, cells = f"read_parquet({literal(path)})", [], []
     for at, (name, kind, *_) in enumerate(duck.execute(f"DESCRIBE FROM {source}").fetchall(), 1):
         names.append(name)
-        if kind in ("DOUBLE", "FLOAT"):  # whole ids become floats in a table with gaps
-            cells.append(f"regexp_replace(#{at}::VARCHAR, '\\.0$', '')")
+        if kind in ("DOUBLE", "FLOAT"):
+            cells.append(_whole(f"#{at}"))
         else:
             cells.append(f"to_json(#{at})::VARCHAR" if re.search(r"\[|STRUCT|MAP", kind) else f"#{at}::VARCHAR")
     _create(duck, cells, "NULL", source)
@@ -144,9 +149,9 @@ def _json(duck: DuckDBPyConnection, text: Path, *, array: bool) -> Sheet:
     if not names:
         raise InvalidError("no line is a whole JSON object: JSON Lines has one object on each line")
     pointers = ", ".join(literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names)
-    source = f"(SELECT line, object, json_extract_string(object, [{pointers}]) AS parts FROM {source})"
+    source = f"(SELECT line, object, json_extract(object, [{pointers}]) AS parts FROM {source})"
     flaw = "CASE WHEN object IS NULL AND trim(line) != '' THEN 'not a JSON object' END"
-    _create(duck, [f"parts[{at + 1}]" for at in range(len(names))], flaw, source)
+    _create(duck, [f"{_whole(f'parts[{at + 1}]')} ->> '$'" for at in range(len(names))], flaw, source)
     return Sheet("JSON" if array else "JSON Lines", names, text=None if array else text)
 
 

@@ -1,0 +1,26 @@
+import numpy as np
+
+from benchmarks.streams import dataset
+from model.features import FeatureEncoder
+
+
+def events(*features):
+    return dataset([{"src": "a", "dst": "b", "time": 0, "features": each} for each in features]).events
+
+
+def test_a_value_means_the_same_as_a_number_and_as_text():
+    encoder = FeatureEncoder.fit(events({"amount": 1, "zip": "10115"}, {"amount": 30, "zip": "80331"}, {"amount": 7}))
+    usual, swapped = encoder.encode(events({"amount": 12.5, "zip": "80331"}, {"amount": "12.5", "zip": 80331}))
+    assert np.array_equal(usual, swapped)
+    assert usual[0] > 0
+    assert usual[1:].tolist() == [0, 1, 0]
+
+
+def test_amounts_that_always_come_as_text_are_numbers():
+    assert FeatureEncoder.fit(events({"amount": "1.50"}, {"amount": "30"})).columns == ["amount (number)"]
+
+
+def test_missing_and_unknown_values():
+    encoder = FeatureEncoder.fit(events({"x": 1, "kind": "a"}, {"x": 3}, {"kind": "a"}))
+    assert encoder.columns == ["x (number)", "x (missing)", "kind = a", "kind (other)"]
+    assert encoder.encode(events({"kind": "new", "novel": 5})).tolist() == [[0, 1, 0, 1]]
