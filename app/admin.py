@@ -67,12 +67,24 @@ def request_training(connection: Connection, request: Retrain, encoder: tuple[st
     return jobs.enqueue(connection, {"config": asdict(config), "encoder": source, "activate": request.activate})
 
 
+def drop_unregistered(database: Database, storage: Storage) -> None:
+    """Delete the files of pruned versions, and of any that a killed trainer left half published."""
+    folders = storage.version_folders()
+    with database.frozen() as connection:
+        kept = {version.version for version in versions.newest_first(connection)}
+        publishing = jobs.count_by_state(connection).get("running", 0)
+    newest = sorted(folders, key=lambda name: -int(name[1:]))[: 1 + publishing] if publishing else []
+    for name in folders.keys() - kept - set(newest):
+        storage.remove(folders[name])
+
+
 def erase(database: Database, storage: Storage, remove: Callable[[Connection], dict[str, int]]) -> dict[str, int]:
     """Take events out of the log, and delete the snapshots that were made with them."""
     with database.write() as connection:
         removed, erasures, kept = remove(connection), read_head(connection).erasures, versions.newest_first(connection)
     for version in kept:
         storage.drop_snapshots(version.version, (erasures, 0))
+    drop_unregistered(database, storage)
     database.scrub()
     return removed
 
@@ -97,4 +109,4 @@ def show_versions(connection: Connection) -> list[dict[str, Any]]:
 
 
 def show_import(row: Any) -> dict[str, Any]:
-    return _shown(row, ("fingerprint", "shift"), ("started",))
+    return _shown(row, ("fingerprint", "contents", "shift"), ("started",))

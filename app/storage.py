@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -72,6 +73,9 @@ class Storage:
 
     def load_model(self, version: str, *, pretrained: bool = False) -> tuple[Predictor, int]:
         return load_model(self.model_file(version, pretrained=pretrained).read_bytes())
+
+    def version_folders(self) -> dict[str, UPath]:
+        return {folder.name: folder for folder in self.children(self.root) if re.fullmatch(r"v\d+", folder.name)}
 
     def job_folder(self, number: int) -> UPath:
         return self.root / "jobs" / str(number)

@@ -1,4 +1,4 @@
-"""Reproduces each table of docs/accuracy.md, with the default settings unless a row says otherwise.
+"""Reproduces each table of docs/accuracy.md, which states the protocols.
 
 python -m benchmarks.accuracy --data FOLDER [--write] [links] [classes] [decisions] [pretraining] [recommendations]
 """
@@ -19,7 +19,7 @@ import torch
 from benchmarks import recommendations
 from benchmarks.pages import publish, spread
 from benchmarks.streams import real
-from model.config import PRESETS, Config
+from model.config import BACKBONES, PRESETS, Config
 from model.evaluation.splits import PAPER_SHARES, Shares
 from model.training.pipeline import train
 
@@ -64,13 +64,19 @@ def links(each_seed: Runs) -> Rows:
 def classes(each_seed: Runs) -> Rows:
     brief = {"label_state": "before", "pretrain_epochs": 3}
     variants = {
-        "default, with the fine-tuning part's labels (the paper's protocol)": brief | {"label_span": "finetune"},
+        "default, with the fine-tuning part's labels": brief | {"label_span": "finetune"},
         "default, with all earlier labels": brief,
-        "`--preset paper`": brief | PRESETS["paper"],
+        **{f"`paper`, {backbone}": brief | PRESETS["paper"] | {"backbone": backbone} for backbone in BACKBONES},
     }
     runs = {
-        (name, title): each_seed(evaluate, name, PAPER_SHARES, **settings)
-        for name in ("wikipedia", "mooc")
+        (name, title): each_seed(
+            evaluate,
+            name,
+            PAPER_SHARES,
+            only_first=name == "mooc" and settings.get("backbone", "tgn") != "tgn",
+            **settings,
+        )
+        for name in ("mooc", "wikipedia")
         for title, settings in variants.items()
     }
     yield ["", "", "AUC", "95% interval, first seed", "AP", "Predicted rate, %", "Observed rate, %"]

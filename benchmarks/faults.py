@@ -6,16 +6,17 @@ python -m benchmarks.faults --faults 200 --shape production
 import argparse
 import contextlib
 import itertools
-import json
 import random
 import resource
 import signal
+import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import httpx2
 import psutil
@@ -23,12 +24,18 @@ from sqlalchemy import select
 
 from app.sql.tables import events
 from benchmarks import servers
+from benchmarks.pages import publish
 from benchmarks.processes import Api, Command
 from benchmarks.servers import until
 from tests.deployments import END, HISTORY, QUICK, Deployment, assert_parity
 
 LEASE_SECONDS = 2
-SHAPES = ("embedded", "redis", "production", "cluster")
+SHAPES = {
+    "embedded": "SQLite, one API",
+    "redis": "SQLite, Redis, two APIs",
+    "production": "PostgreSQL, Redis, two APIs",
+    "cluster": "PostgreSQL, Redis Cluster, two APIs",
+}
 
 
 class Traffic:
@@ -196,7 +203,7 @@ class Harness:
         return seconds
 
 
-def run(shape: str, faults: int | list[str], seed: int, log: Path | None = None) -> dict[str, object]:
+def run(shape: str, faults: int | list[str], seed: int, log: Path | None = None) -> dict[str, Any]:
     """A number of faults takes each kind in turn, in a seeded order."""
     with contextlib.ExitStack() as stack:
         harness, recoveries = Harness(stack, shape, seed, log), {}
@@ -206,13 +213,17 @@ def run(shape: str, faults: int | list[str], seed: int, log: Path | None = None)
         for name in faults:
             recoveries.setdefault(name, []).append(round(harness.suffer(name), 1))
         acknowledged, statuses = len(harness.traffic.acknowledged), harness.traffic.statuses
-    return {
-        "shape": shape,
-        "faults": len(faults),
-        "acknowledged": acknowledged,
-        "statuses": dict(statuses),
-        "seconds_to_recover": recoveries,
-    }
+    return {"faults": len(faults), "acknowledged": acknowledged, "statuses": statuses, "recoveries": recoveries}
+
+
+def rows(shapes: list[str], faults: int, seed: int, log: Path | None) -> Iterator[list[object]]:
+    yield ["Shape", "Faults survived", "Events acknowledged", "Requests: 200, 503, no answer", "Slowest recovery"]
+    for shape in shapes:
+        result = run(shape, faults // len(shapes), seed, log)
+        print(shape, result, file=sys.stderr, flush=True)
+        seconds, name = max((max(each), name) for name, each in result["recoveries"].items())
+        statuses = "; ".join(f"{result['statuses'][status]:,}" for status in (200, 503, "no answer"))
+        yield [SHAPES[shape], result["faults"], f"{result['acknowledged']:,}", statuses, f"{seconds} s ({name})"]
 
 
 if __name__ == "__main__":
@@ -221,6 +232,7 @@ if __name__ == "__main__":
     parser.add_argument("--shape", choices=SHAPES, action="append")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--log", type=Path, help="where the processes' logs go")
+    parser.add_argument("--write", action="store_true", help="put the table in the docs")
     given = parser.parse_args()
-    for each in given.shape or SHAPES:
-        print(json.dumps(run(each, given.faults // len(given.shape or SHAPES), given.seed, given.log)), flush=True)
+    began, table = time.perf_counter(), list(rows(given.shape or list(SHAPES), given.faults, given.seed, given.log))
+    publish("operations.md", "faults", table, "faults", time.perf_counter() - began, given.write)

@@ -37,8 +37,7 @@ async def _replay(service: Service, history: list[Event], rest: list[Event], see
     active, times, own, found = service.active, [event["time"] for event in rest], defaultdict(Counter), Counter()
     for event in history:
         own[event["src"]][event["dst"]] += 1
-    while not active.build:
-        await asyncio.sleep(0.1)
+    assert await active.serves("v1")
     sent = 0
     for case in np.sort(np.random.default_rng(seed).choice(len(rest), CASES, replace=False)):
         if (before := int(np.searchsorted(times, times[case]))) > sent:

@@ -90,6 +90,8 @@ class ClassHead(nn.Module):
     """A linear model of the traces, plus a network that learns what it leaves. Rare classes need the first."""
 
     calibration: Tensor
+    node_range: Tensor
+    class_range: Tensor
 
     def __init__(self, config: Config, features: int, classes: int) -> None:
         super().__init__()
@@ -103,6 +105,17 @@ class ClassHead(nn.Module):
         self.out = nn.Linear(hidden // 2, classes, bias=False)
         nn.init.zeros_(self.out.weight)
         self.register_buffer("calibration", torch.stack([torch.ones(classes), torch.zeros(classes)]))
+        self.register_buffer("node_range", torch.zeros(2, NODE_INPUTS))
+        self.register_buffer("class_range", torch.zeros(2, CLASS_INPUTS))
+
+    def note_ranges(self, view: View) -> None:
+        self.node_range = torch.stack(view.node_inputs[:, 0].aminmax(dim=0))
+        self.class_range = torch.stack(view.class_inputs.aminmax(dim=0))
+
+    def within_ranges(self, view: View) -> View:
+        """Labels cover few of the states that a node can be in, and outside them the weights mean nothing."""
+        node_inputs, class_inputs = view.node_inputs.clamp(*self.node_range), view.class_inputs.clamp(*self.class_range)
+        return view._replace(node_inputs=node_inputs, class_inputs=class_inputs)
 
     def facts(self, view: View) -> Tensor:
         if not self.traces:

@@ -92,4 +92,11 @@ class Predictor(nn.Module):
 
     def classify(self, view: View, fused: Tensor | None = None) -> Tensor:
         """Logits of each query's one node: [Q, classes]."""
+        view = self.class_head.within_ranges(view)
         return self.class_head(join(self.classes(view, fused)), view)
+
+
+@dataclass(frozen=True)
+class Taught:
+    predictor: Predictor
+    through: int  # the time of the newest event that it learned from

@@ -21,7 +21,8 @@ from app.storage import Storage
 from app.telemetry import configure_logs
 from model.config import Config
 from model.errors import CpdgError
-from model.training.pipeline import Taught, train
+from model.predictor import Taught
+from model.training.pipeline import train
 from model.training.ranks import agreed
 from model.training.watch import Progress, Watch
 from model.version import load_model

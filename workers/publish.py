@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from app.admin import drop_unregistered
 from app.events.times import now
 from app.settings import Settings
 from app.sql import jobs, versions
@@ -58,10 +59,9 @@ def publish(
             outcome = {"version": name, "activated": not reasons, "note": note, "metrics": trained.report}
             if not jobs.change(connection, job.id, state="succeeded", finished=now(), progress=None, **outcome):
                 raise LeaseLostError("the job was cancelled")
-            forgotten = versions.prune(connection, settings.keep_versions)
+            versions.prune(connection, settings.keep_versions)
     except (LeaseLostError, OSError):
         storage.remove(storage.root / name)
         raise
     storage.drop_snapshots(name, (erasures, 0))
-    for old in forgotten:
-        storage.remove(storage.root / old)
+    drop_unregistered(database, storage)

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app import limits
 from app.api.problems import problem
-from app.errors import ForbiddenError, ServiceError, UnauthorisedError
+from app.errors import ForbiddenError, OverloadedError, ServiceError, UnauthorisedError
 from app.settings import Settings, is_loopback
 from app.telemetry import REQUEST_SECONDS
 
@@ -32,13 +33,15 @@ def _timer(route: str, status: int) -> Any:
 
 class Guard:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self.app = app
+        self.app, self.in_progress = app, 0
         self.admin_key = settings.admin_secret().encode()
         self.api_key = settings.api_key.get_secret_value().encode() if settings.api_key else None
 
     def check(self, path: str, headers: dict[bytes, bytes]) -> None:
         if path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
             return
+        if self.in_progress > limits.REQUESTS_AT_ONCE:
+            raise OverloadedError("too many requests are in progress; try again shortly")
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         key = key.strip() if scheme.lower() == b"bearer" else b""
         if key and hmac.compare_digest(key, self.admin_key):
@@ -70,6 +73,7 @@ class Guard:
             status = message.get("status", status)
             await send(message)
 
+        self.in_progress += 1
         try:
             try:
                 self.check(scope["path"].removeprefix(scope.get("root_path", "")), dict(scope["headers"]))
@@ -77,4 +81,5 @@ class Guard:
                 return await problem(error.status, str(error))(scope, receive, noting)
             await self.app(scope, receive, noting)
         finally:
+            self.in_progress -= 1
             _timer(getattr(scope.get("route"), "path", "other"), status).observe(time.perf_counter() - began)

@@ -156,8 +156,12 @@ class Active:
         if not self.redis:
             return Build(name, predictor, table, position)
         build = self._in_redis(name, predictor, position)
-        await build.store.write(epoch, None, position, table.records(NOTHING))
-        for start in range(1, len(table) + 1, RECORDS_A_COMMAND):
-            records = table.records(np.arange(start, min(start + RECORDS_A_COMMAND, len(table) + 1)))
-            await build.store.write(epoch, position, position, records)
+        try:
+            await build.store.write(epoch, None, position, table.records(NOTHING))
+            for start in range(1, len(table) + 1, RECORDS_A_COMMAND):
+                records = table.records(np.arange(start, min(start + RECORDS_A_COMMAND, len(table) + 1)))
+                await build.store.write(epoch, position, position, records)
+        except BaseException:
+            await build.discard()  # if Redis is full, the build that serves needs the room
+            raise
         return build

@@ -1,6 +1,7 @@
 """A build: one version's node memory, made from a snapshot and the log. It lies in this process, or in Redis."""
 
 import asyncio
+import contextlib
 import time
 from typing import NamedTuple, Self
 
@@ -56,7 +57,10 @@ class Build:
     async def take_over(self, epoch: int) -> None:
         """Become the one that writes, and check that the records are sound."""
 
-    async def move_on(self, stretch: Stretch, position: Position, epoch: int) -> None:
+    async def discard(self) -> None:
+        """Free a build that never came to serve."""
+
+    async def move_on(self, stretch: Stretch, start: int, position: Position, epoch: int) -> None:
         apply_stretch(self.predictor, self.table, stretch)
         self.position = position
 
@@ -118,10 +122,13 @@ class RedisBuild(Build):
         if end - start > MOST_STALE:
             self._forget()
         elif end > start and len(self.table):
-            stretch = await asyncio.to_thread(self._read, start, end)
-            if stretch.entries < end - start:  # some were erased meanwhile, so their nodes are not known
+            try:
+                stretch = await asyncio.to_thread(self._read, start, end)
+                self.fresh[self.table.index.find(touched(stretch))] = False
+                if stretch.entries < end - start:  # some were erased meanwhile, so their nodes are not known
+                    self._forget()
+            except UnavailableError:
                 self._forget()
-            self.fresh[self.table.index.find(touched(stretch))] = False
         self.position, self.heard = position, time.monotonic()
 
     def _read(self, start: int, end: int) -> Stretch:
@@ -132,10 +139,13 @@ class RedisBuild(Build):
         await self.store.take_over(epoch)
         await self._follow(await self.store.position())
 
-    async def move_on(self, stretch: Stretch, position: Position, epoch: int) -> None:
-        before, keys = self.position, touched(stretch)
-        await self.fetch(keys, self.predictor.memory.reach)
-        if self.position != before:
+    async def discard(self) -> None:
+        with contextlib.suppress(UnavailableError):
+            await self.store.drop()
+
+    async def move_on(self, stretch: Stretch, start: int, position: Position, epoch: int) -> None:
+        await self.fetch(keys := touched(stretch), self.predictor.memory.reach)
+        if (before := self.position).offset != start:
             raise UnavailableError("node memory moved while a batch was being read")
         try:
             apply_stretch(self.predictor, self.table, stretch)

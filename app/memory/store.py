@@ -173,6 +173,9 @@ class RedisStore:
             await self._guarded(rest)
         await self._guarded([(*first, b"pending", b"") if rest else first])
 
+    async def drop(self) -> None:
+        await self._each([("UNLINK", name) for name in self.hashes])
+
     async def take_over(self, epoch: int) -> None:
         """Fence off earlier updaters, finish what the last one left half done, and check every partition."""
         (head,) = await self._each([("HGET", self.hashes[0], b"head")])

@@ -29,6 +29,7 @@ POLL_SECONDS = 0.02  # how soon another process's events are noticed
 FOLLOW_SECONDS = 0.2
 AUDIT_SECONDS = 0.5
 RETRY_SECONDS = 0.25
+SWITCH_RETRY_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -65,7 +66,7 @@ class Updater:
                 await step()
                 said = None
             except (LeaseLostError, FencedError):
-                self.lease = None
+                self.lease, self._held_until = None, 0
             except Exception as error:
                 if not isinstance(error, UnsoundError):
                     self.active.problem = str(error) if isinstance(error, CpdgError) else "see the log"
@@ -133,6 +134,8 @@ class Updater:
             return head, read_stretch(connection, start, end, build.predictor.features.names) if end > start else None
 
         head, stretch = await self.active.read(read)
+        if head.offset < start:  # the database was wound back, and memory holds events that the log does not
+            raise UnsoundError
         if stretch is None:
             return False
         async with build.lock:
@@ -140,37 +143,55 @@ class Updater:
                 return not build.retired
             newest = int(stretch.events.time.max(initial=build.position.newest))
             await self.accuracy.sample(build, stretch.events)
-            await build.move_on(stretch, Position(min(head.offset, start + WINDOW), newest, head.live), epoch)
+            await build.move_on(stretch, start, Position(min(head.offset, start + WINDOW), newest, head.live), epoch)
         if build is self.active.build:
             APPLIED_EVENTS.inc(len(stretch.events))
             UNKNOWN_FEATURES.inc(stretch.unknown_features)
         return build.position.offset < head.offset
 
+    async def _catch_up(self, build: Build, epoch: int) -> None:
+        while await self._step(build, epoch):
+            pass
+
     async def _rebuild(self) -> None:
-        active, head, old, epoch, lease = self.active, self.active.head, self.active.build, self._epoch, self.lease
+        active, head, old, epoch = self.active, self.active.head, self.active.build, self._epoch
         opening = active.redis and not old and head.build and BuildName.of(head.build).version == head.version
         if epoch is None or not head.version or opening:
             return
         if old and old is not self._unsound and old.name[:2] == (head.version, head.erasures):
             return
-        build = await active.make_build(head.version, epoch)
-        while await self._step(build, epoch):
-            pass
+        try:
+            await self._switch_to(await active.make_build(head.version, epoch), epoch)
+        except UnavailableError as error:
+            if isinstance(error, FencedError) or not old or old is self._unsound or old.name.erasures != head.erasures:
+                raise
+            log.warning("switch_put_off", version=head.version, error=str(error))
+            await asyncio.sleep(SWITCH_RETRY_SECONDS)
+
+    async def _switch_to(self, build: Build, epoch: int) -> None:
+        active, old, lease = self.active, self.active.build, self.lease
 
         def commit(connection: Connection) -> None:
-            if active.redis and lease:
+            if active.redis:
+                if not lease or lease.epoch != epoch:
+                    raise LeaseLostError(LEASE)
                 lease.renew(connection)
             change_head(connection, build=str(build.name))
             erasure.note_rebuilt(connection, build.name.erasures)
 
-        # The old build stands still for the last stretch, so that no answer after the switch is behind one before it.
-        async with old.lock if old else contextlib.nullcontext():
-            while await self._step(build, epoch):
-                pass
+        async with contextlib.AsyncExitStack() as held:
+            try:
+                await self._catch_up(build, epoch)
+                if old:  # it stands still for the last stretch, so that no later answer is behind an earlier one
+                    await held.enter_async_context(old.lock)
+                    await self._catch_up(build, epoch)
+            except BaseException:
+                await build.discard()
+                raise
             await active.switch(build, commit)
             self._unsound = self._failing = None
             if active.redis:
-                await drop_builds(active.redis, head.deployment, build.name.number)
+                await drop_builds(active.redis, active.head.deployment, build.name.number)
         log.info("serving", version=build.name.version, offset=build.position.offset, build=str(build.name))
 
     async def _snapshot(self) -> None:

@@ -6,7 +6,8 @@ from pydantic import ValidationError
 from typing_extensions import TypedDict
 
 from app import limits
-from app.events.lines import numbered_lines
+from app.errors import ServiceError
+from app.events.lines import Line, numbered_lines
 from app.events.schema import EVENT, Event, PostedLabel, one_line
 from app.memory.updater import Updater
 from app.serving.coalescer import Coalescer
@@ -35,6 +36,7 @@ class Ingest:
     def __init__(self, updater: Updater) -> None:
         self.updater, self.active = updater, updater.active
         self.commits = Coalescer(self._commit, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
+        self.label_commits = Coalescer(self._commit_labels, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
 
     async def _commit(self, batches: list[Batch]) -> list[Receipt]:
         receipts = await self.active.write(
@@ -66,22 +68,16 @@ class Ingest:
         total, refused = Receipt(offset=self.active.head.offset), 0
         rejected: list[Rejection] = []
         async for lines in numbered_lines(chunks, limits.LINE_BYTES):
-            numbers, events, problems = [], [], []
-            for number, line in lines:
-                try:
-                    if line is None:
-                        problems.append(
-                            Rejection(line=number, error=f"a line may have at most {limits.LINE_BYTES} bytes")
-                        )
-                        continue
-                    events.append(EVENT.validate_json(line))
-                    numbers.append(number)
-                except ValidationError as error:
-                    problems.append(Rejection(line=number, error=one_line(error.errors())))
+            events, problems = _parsed(lines)
             if events:
                 # Stay close to the updater, so that a fast sender cannot hold up other clients' events.
                 await self.updater.applied(total.offset - EVENTS_A_COMMIT)
-                receipt = await self.commits.submit(Batch(events, atomic=False, allow_gap=allow_gap), len(events))
+                numbers, batch = list(events), Batch(list(events.values()), atomic=False, allow_gap=allow_gap)
+                try:
+                    receipt = await self.commits.submit(batch, len(events))
+                except ServiceError as error:
+                    stored = f"{total.accepted} events were stored: send again from line {numbers[0]}"
+                    raise type(error)(f"{error}. {stored}") from None
                 total = Receipt(
                     total.accepted + receipt.accepted, total.duplicates + receipt.duplicates, [], receipt.offset
                 )
@@ -90,7 +86,23 @@ class Ingest:
             rejected = (rejected + sorted(problems, key=lambda problem: problem["line"]))[: limits.REJECTIONS_LISTED]
         return await self._stored(total, rejected, refused)
 
+    async def _commit_labels(self, requests: list[Sequence[PostedLabel]]) -> list[Receipt]:
+        return await self.active.write(lambda connection: [append_labels(connection, labels) for labels in requests])
+
     async def labels(self, labels: Sequence[PostedLabel]) -> Stored:
-        receipt = await self.active.write(lambda connection: append_labels(connection, labels))
+        receipt = await self.label_commits.submit(labels, len(labels))
         rejected = [Rejection(line=position + 1, error=str(error)) for position, error in receipt.refused]
         return await self._stored(receipt, rejected, len(rejected))
+
+
+def _parsed(lines: list[Line]) -> tuple[dict[int, Event], list[Rejection]]:
+    events, problems = {}, []
+    for number, line in lines:
+        try:
+            if line is None:
+                problems.append(Rejection(line=number, error=f"a line may have at most {limits.LINE_BYTES} bytes"))
+            else:
+                events[number] = EVENT.validate_json(line)
+        except ValidationError as error:
+            problems.append(Rejection(line=number, error=one_line(error.errors())))
+    return events, problems

@@ -25,6 +25,10 @@ def undo_import(connection: Connection, number: int) -> dict[str, int]:
     head = lock_head(connection)
     if not connection.execute(delete(imports).where(imports.c.id == number)).rowcount:
         raise NotFoundError(f"there is no import {number}; `cpdg imports` lists them")
+    # A later file may have had some of the same events, so let it be read again. Its ids make that safe.
+    connection.execute(
+        update(imports).where(imports.c.id > number, imports.c.contents.startswith("ids")).values(rows_read=0)
+    )
     return _remove(connection, head, events.c.imported == number, labels.c.imported == number)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from app.errors import ConflictError
 from app.events.times import now
@@ -10,27 +10,23 @@ from app.sql.head import lock_head, next_number
 from app.sql.tables import imports
 
 
-def find(connection: Connection, fingerprint: str) -> Row[Any] | None:
-    return connection.execute(select(imports).where(imports.c.fingerprint == fingerprint)).first()
-
-
-def begin(connection: Connection, file: str, fingerprint: str, shift: int) -> Row[Any]:
+def begin(connection: Connection, file: str, fingerprint: str, contents: str, shift: int, *, resume: bool) -> Row[Any]:
+    """Without `resume` the file is read from its start again, as labels are: those that matched nothing may now."""
     lock_head(connection)
-    if not (found := find(connection, fingerprint)):
-        values = {
-            "file": file,
-            "fingerprint": fingerprint,
-            "shift": shift,
-            "rows_read": 0,
-            "stored": 0,
-            "finished": False,
-        }
-        found = connection.execute(
-            insert(imports)
-            .values(id=next_number(connection, "last_import"), started=now(), **values)
-            .returning(imports)
-        ).one()
-    return found
+    same = imports.c.fingerprint == fingerprint
+    connection.execute(delete(imports).where(same, imports.c.stored == 0))
+    if not (found := connection.execute(select(imports).where(same)).first()):
+        values = {"file": file, "fingerprint": fingerprint, "contents": contents, "shift": shift, "started": now()}
+        number = next_number(connection, "last_import")
+        connection.execute(insert(imports).values(id=number, rows_read=0, stored=0, finished=False, **values))
+    elif resume and (found.contents, found.shift) != (contents, shift):
+        raise ConflictError(
+            f"{file}: these events are already import {found.id}, with other columns or another shift in time. "
+            f"To replace them, first run `cpdg undo-import {found.id}`"
+        )
+    elif not resume:
+        connection.execute(update(imports).where(same).values(rows_read=0))
+    return connection.execute(select(imports).where(same)).one()
 
 
 def move_on(connection: Connection, number: int, start: int, end: int, stored: int, *, finished: bool = False) -> None:

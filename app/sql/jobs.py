@@ -20,11 +20,11 @@ Job = Row[Any]
 
 
 def enqueue(connection: Connection, request: dict[str, Any]) -> Job:
-    """The same request joins a job that still waits, or one that is training on the log as it is now."""
+    """The same request joins a job that has yet to start, or one that is training on the log as it is now."""
     head = lock_head(connection)
     pending = connection.execute(select(jobs).where(jobs.c.state.in_(OPEN))).all()
     for job in pending:
-        if job.request == request and (job.state == "queued" or job.offset == head.offset):
+        if job.request == request and (job.offset, job.erasures) in ((None, None), (head.offset, head.erasures)):
             return job
     if len(pending) >= MOST_QUEUED:
         raise OverloadedError(

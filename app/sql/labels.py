@@ -30,9 +30,13 @@ def append_labels(connection: Connection, posted: Sequence[PostedLabel], importe
     present = names(connection, set(keys))
 
     standing: dict[Subject, str | None] = {(row.src, row.time, row.offset): row.label for row in by_id.values()}
-    earlier = select(labels.c.node, labels.c.time, labels.c.event, labels.c.value).order_by(labels.c.offset)
+    stored: set[tuple[Subject, str | None, int | None]] = {(*each, None) for each in standing.items()}
+    earlier = select(labels.c.node, labels.c.time, labels.c.event, labels.c.value, labels.c.known).order_by(
+        labels.c.offset
+    )
     for row in rows_among(connection, earlier, labels.c.node, {*present, *(row.src for row in by_id.values())}):
         standing[row.node, row.time, row.event] = row.value
+        stored.add(((row.node, row.time, row.event), row.value, row.known))
 
     receipt = Receipt()
     rows: list[tuple[object, ...]] = []
@@ -46,7 +50,8 @@ def append_labels(connection: Connection, posted: Sequence[PostedLabel], importe
             problem = f"event: no event has the id {name!r}" if name else f"node: {label.get('node')!r} is in no event"
             receipt.refused.append((position, NotFoundError(problem)))
             continue
-        if standing.get(subject) == label["label"]:
+        # A file that repeats an old label must not undo the correction that came since.
+        if standing.get(subject) == label["label"] or (imported and (subject, label["label"], known) in stored):
             receipt.duplicates += 1
             continue
         known = arrival if known is None and imported is None else known

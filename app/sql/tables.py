@@ -77,6 +77,7 @@ imports = Table(
     primary("id"),
     required("file", Text),
     required("fingerprint", Text),
+    required("contents", Text),  # what it took besides who met whom and when
     required("started"),
     required("shift"),
     required("rows_read"),

@@ -45,11 +45,10 @@ def set_snapshot(connection: Connection, name: str, snapshot: str | None) -> Non
     connection.execute(update(versions).where(versions.c.version == name).values(snapshot=snapshot))
 
 
-def prune(connection: Connection, keep: int) -> list[str]:
-    """Forget all but `keep` versions, and return those forgotten. The last two that served go last."""
+def prune(connection: Connection, keep: int) -> None:
+    """Forget all but `keep` versions. The last two that served go last."""
     head, rows = lock_head(connection), newest_first(connection)
     served = sorted((row for row in rows if row.activated), key=lambda row: -row.activated)[:2]
     order = list(dict.fromkeys(row.version for row in (*served, *rows)))
     old = [name for name in order[keep:] if name != rows[0].version and not (head.build or "").startswith(f"{name}.")]
     connection.execute(delete(versions).where(versions.c.version.in_(old)))
-    return old

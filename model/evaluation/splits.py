@@ -7,7 +7,7 @@ import numpy as np
 
 from model.config import Config
 from model.errors import TrainingError
-from model.events import SECOND, Array, Events
+from model.events import NOTHING, SECOND, Array, Events
 
 Shares = tuple[float, float, float, float]
 
@@ -29,6 +29,7 @@ class Split:
     finetune: Array
     validation: Array
     test: Array
+    held_out: Array  # keys of the nodes that training must not see
     visible: Array  # a mask of the events that training may see: all before validation but the held-out nodes'
 
     @classmethod
@@ -49,13 +50,13 @@ class Split:
         cuts = np.minimum(np.maximum.accumulate(cuts - steps), len(starts) - 3) + steps
         _, finetune, validation, test = np.split(downstream, starts[cuts])
 
-        visible = events.time < events.time[validation[0]]
+        held_out, visible = NOTHING, events.time < events.time[validation[0]]
         if config.protocol == "dyglib":
             later = np.unique(events[~visible].ends)
             count = min(len(np.unique(events.ends)) // 10, len(later))
             held_out = np.random.default_rng(config.seed).choice(later, count, replace=False)
             visible &= ~np.isin(events.ends, held_out).any(axis=1)
-        return cls(finetune[visible[finetune]], validation, test, visible)
+        return cls(finetune[visible[finetune]], validation, test, held_out, visible)
 
 
 def recent(events: Events, config: Config) -> Array:

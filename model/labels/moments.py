@@ -1,36 +1,38 @@
 """Examples for "which class is this node at this moment?": one for each label, and for each defaulted event."""
 
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 
 from model.config import Config
-from model.events import NO_EVENT, SECOND, Dataset, Events, Labels
+from model.events import NO_EVENT, SECOND, Array, Dataset, Events, Labels
 from model.labels.examples import FOREVER, TEST, TRAIN, VALIDATION, Cuts, Examples, Lesson, duration
-from model.labels.known import standing
+from model.labels.known import known_at, standing
 from model.lookup import newest_before
 
-SERVING_PARTS = (0.8, 0.9)
+ENOUGH_ALERTS = 200  # to validate or test on
 
 
 def moment_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
-    events = data.events
-    end = int(events.time[-1])
-    labels = _mature(events, standing(data.labels, config, FOREVER), config, end)
-    at_event = config.label_state == "after" and 2 * int(np.sum(labels.event != NO_EVENT)) > len(labels)
-    examples = _examples(events, labels, config, at_event)
+    events, end = data.events, int(data.events.time[-1])
+    of_events = bool(config.default_label) or 2 * int(np.sum(data.labels.event != NO_EVENT)) > len(data.labels)
+    placed = _placed(events, data.labels, config, on_events=of_events)
+    labels = _mature(events, standing(placed, config, FOREVER), config, end)
     if cuts is None:
-        # Labels may all be recent, so they get a split of their own. The key orders a tie without regard to class.
-        examples = examples.cut(np.lexsort((examples.node, examples.time)))
-        part = np.searchsorted(SERVING_PARTS, np.arange(len(labels)) / max(len(labels), 1), "right")
-        examples = examples._replace(part=part)
+        labels = labels[np.lexsort((labels.node, labels.time))]  # the key orders a tie without regard to class
+        examples = _examples(events, labels, config, _serving_parts(labels.value))
     else:
-        early = _mature(events, standing(data.labels, config, cuts.test), config, cuts.test - 1)
+        early = _mature(events, standing(placed, config, cuts.test), config, cuts.test - 1)
         early = early[early.time >= cuts.finetune] if config.label_span == "finetune" else early
-        taught = _examples(events, early, config, at_event)
-        taught = taught._replace(part=np.where(early.time < cuts.validation, TRAIN, VALIDATION))
-        tested = examples.cut(labels.time >= cuts.test)
-        examples = Examples(*map(np.concatenate, zip(taught, tested, strict=True)))
+        validating: float = cuts.validation
+        if len(early) and early.time.max() < validating:  # with a long delay, none there is old enough to count
+            validating = float(np.quantile(early.time, 0.9))
+        tested = labels[labels.time >= cuts.test]
+        parts = np.append(np.where(early.time < validating, TRAIN, VALIDATION), np.full(len(tested), TEST))
+        examples = _examples(events, Labels.join([early, tested]), config, parts)
 
-    question = "Which class is the node at this time?"
+    at_event, question = of_events and config.label_state == "after", "Which class is the node at this time?"
     if at_event:
         question = "Which class is the node just after its newest event?"
     if config.label_state == "before":
@@ -38,6 +40,20 @@ def moment_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
     if config.default_label:
         question += f" With no label within {duration(config.label_delay)}, the class is {config.default_label!r}."
     return Lesson(examples, question, at_event, config.default_label)
+
+
+def _placed(events: Events, labels: Labels, config: Config, *, on_events: bool) -> Labels:
+    """A label on a node moves back to the log's end, as a query's time would.
+
+    Among labels on events it moves to the node's newest event as source. Left apart, its state would be of another
+    kind than theirs, and the model would learn to tell the kinds apart instead of the classes.
+    """
+    labels = replace(labels, known=known_at(labels, config), time=np.minimum(labels.time, events.time[-1]))
+    if not on_events or (labels.event != NO_EVENT).all():
+        return labels
+    newest = newest_before(events.src, labels.node, np.searchsorted(events.time, labels.time, "right"))
+    event = np.where(labels.event == NO_EVENT, newest, labels.event)
+    return replace(labels, event=event, time=events.time[event])[event >= 0]
 
 
 def _mature(events: Events, labels: Labels, config: Config, now: int) -> Labels:
@@ -49,18 +65,21 @@ def _mature(events: Events, labels: Labels, config: Config, now: int) -> Labels:
         return labels
     limit = now - int(config.label_delay * SECOND)
     values = np.where(events.time <= limit, np.array(config.default_label, object), np.array(None))
-    values[labels.event[labels.event != NO_EVENT]] = None
-    of_nodes = labels[labels.event == NO_EVENT]
-    values[np.isin(events.src + events.time, of_nodes.node + of_nodes.time)] = None
+    values[labels.event] = None
     return Labels.join([labels[labels.time <= limit], Labels.of_events(events, values)])
 
 
-def _examples(events: Events, labels: Labels, config: Config, at_event: bool) -> Examples:
-    time = np.minimum(labels.time, events.time[-1])  # as a query on this log would be timed
-    after = np.searchsorted(events.time, time, "right")
-    if at_event:
-        newest = newest_before(events.ends.ravel(), labels.node, 2 * after) // 2
-        time, after = np.where(newest >= 0, events.time[newest], time), np.where(newest >= 0, newest + 1, after)
-    on_event = labels.event != NO_EVENT
-    own = labels.event + 1 if config.label_state == "after" else np.searchsorted(events.time, time)
-    return Examples(labels.node, time, np.where(on_event, own, after), labels.value, np.full(len(labels), TEST))
+def _serving_parts(values: Array) -> Array:
+    """Labels may all be recent, so they get a split of their own: as little is held back as the rare classes allow."""
+    counts = Counter(values.tolist())
+    held = np.clip(ENOUGH_ALERTS / max(len(values) - max(counts.values(), default=0), 1), 0.025, 0.1)
+    parts = np.searchsorted([1 - 2 * held, 1 - held], np.arange(len(values)) / max(len(values), 1), "right")
+    for name in counts.keys() - set(values[parts == TRAIN].tolist()):  # a class so new that it would not be learned
+        parts[np.flatnonzero(values == name)[: (counts[name] + 1) // 2]] = TRAIN
+    return parts
+
+
+def _examples(events: Events, labels: Labels, config: Config, parts: Array) -> Examples:
+    own = labels.event + 1 if config.label_state == "after" else np.searchsorted(events.time, labels.time)
+    after = np.where(labels.event == NO_EVENT, np.searchsorted(events.time, labels.time, "right"), own)
+    return Examples(labels.node, labels.time, after, labels.value, parts)

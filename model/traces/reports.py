@@ -19,8 +19,8 @@ NEARBY_INPUTS = 4 * REPORTED
 def note_report(traces: Array, report: Struct) -> None:
     counts, last = traces[report.row].report_count[report.kind], traces[report.row].report_last[report.kind]
     if report.change > 0:
-        last[report.role] = max(report.time, last[report.role]) if counts[report.role] else report.time
-    counts[report.role] = max(0, counts[report.role] + report.change)
+        last[report.role] = max(report.time, last[report.role])
+    counts[report.role] += report.change  # below zero while a correction is known before the label that it corrects
 
 
 @kernel
@@ -28,7 +28,7 @@ def read_reports(node: Struct, time: int, clock: Struct, out: Array) -> None:
     for kind in range(REPORTED):
         for role in range(2):
             count, at = node.report_count[kind, role], 8 * kind + 4 * role
-            if count:
+            if count > 0:
                 out[at] = 2
                 out[at + 1] = count
                 out[at + 2] = 20 * min(count / max(node.count_as[role], 1), 1)
@@ -42,5 +42,5 @@ def read_nearby_reports(traces: Array, node: Struct, neighbours: Array, out: Arr
         partner = traces[neighbours[back]]
         for kind in range(REPORTED):
             for role in range(2):
-                share = min(partner.report_count[kind, role] / (1 + partner.count_as[role]), 1)
+                share = min(max(partner.report_count[kind, role], 0) / (1 + partner.count_as[role]), 1)
                 out[4 * kind + 2 * role + node.recent_role[back]] += 4 * share

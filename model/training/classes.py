@@ -91,6 +91,7 @@ class Classification:
         head = self.predictor.class_head
         if not self.predictor.config.class_encoder or not head.out.weight.any():
             self.predictor.classes.encoder.load_state_dict(self.predictor.links.encoder.state_dict())
+        head.note_ranges(view)
         head.standardise.fit(head.facts(view))
         facts = head.standardise(head.facts(view))
         nn.init.zeros_(head.linear.weight)

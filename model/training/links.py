@@ -10,6 +10,7 @@ from torch import Tensor
 from model.errors import TrainingError
 from model.evaluation.links import LinkExam
 from model.evaluation.negatives import other_destinations
+from model.evaluation.splits import in_field
 from model.events import Array, Events
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints, checkpoint
@@ -80,6 +81,9 @@ class FineTuning(LinkObjective):
         self, predictor: Predictor, events: Events, targets: Array, checkpoints: Checkpoints, validation: LinkExam
     ) -> None:
         super().__init__(predictor, events, targets)
+        downstream = in_field(events, predictor.config.finetune_field)[: len(self.stream.time)]
+        if len(own := np.unique(self.stream.ends[downstream, 1])) > 1:  # another field's would be too easy
+            self.destinations = own
         self.checkpoints, self.validation = checkpoints, validation
         if predictor.config.pretrain_epochs:
             self.steps = 20

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from model.config import MAX_WINDOW
 from model.events import Events
 from model.predictor import Predictor
 from model.state.advance import advance
@@ -18,13 +19,15 @@ from model.state.view import View
 from model.training.fit import Objective
 from model.training.ranks import my_share
 
-SMALLEST_BATCH = 64
-LARGEST_BATCH = {"cpu": 1000, "cuda": 8192}
+SMALLEST_BATCH, USUAL_BATCH = 64, 1000
+STEPS_BEFORE_WIDENING = 1000
 
 
 def batch_size(predictor: Predictor, examples: int, steps: int) -> int:
-    largest = LARGEST_BATCH.get(predictor.nodes.device.type, LARGEST_BATCH["cpu"])
-    return predictor.config.batch_size or min(max(examples // steps, SMALLEST_BATCH), largest)
+    """A GPU gains from wider steps, but only a large log can spare the updates."""
+    size = min(max(examples // steps, SMALLEST_BATCH), USUAL_BATCH)
+    wide = min(examples // STEPS_BEFORE_WIDENING, MAX_WINDOW) if predictor.nodes.is_cuda else 0
+    return predictor.config.batch_size or max(size, wide)
 
 
 class StreamObjective(Objective):

@@ -110,6 +110,7 @@ def test_the_churn_page(tmp_path):
     for user in range(100):
         days = 20 if user == 17 else 80 if user % 2 == 0 else int(random.integers(10, 80))
         rows += [[user, random.integers(25), START + random.integers(days * DAY)] for _ in range(days // 2 + 3)]
+    rows.append([18, 1, START + 80 * DAY])
     printed, (one, many) = follow("churn.md", tmp_path, activity=rows)
     assert class_auc(printed)[0] > 0.8
     assert "no event in the next 7 days" in one["question"]

@@ -190,3 +190,19 @@ def test_where_compares_numbers_as_numbers_and_text_as_text(read):
 def test_users_and_items_cannot_merge_into_a_log_with_one_kind_of_node(read):
     with pytest.raises(InvalidError, match="the log has one kind of node"):
         read("user_id,item_id,time\n1,1,5\n", bipartite_log=False)
+
+
+def test_where_compares_the_time_as_a_time(read):
+    content = "src,dst,Date\na,b,12/1/2010 8:26\nc,d,7/13/2011 9:00\ne,f,3/1/2011 9:00\n"
+    assert [event["src"] for event in read(content, where="Date >= '2011-06-01'")] == ["c"]
+
+
+def test_a_placeholder_among_compact_dates_is_one_bad_row(read):
+    content = "src,dst,date\na,b,00000000\n" + "a,b,20240102\n" * 20
+    assert {event["time"] for event in read(content, skip_bad_rows=True)} == {1704153600 * 10**6}
+    assert read.summary["bad_rows"][0]["lines"] == [2]
+
+
+def test_no_row_is_mistaken_for_a_title_or_a_header(read):
+    assert len(read("1,2,5,\n1,3,6,x\n1,4,7,x\n", src="1", dst="2", time="3")) == 3
+    assert len(read("actor,kind,object,type,when\nu1,user,p9,item,5\n", src="actor", dst="object", time="when")) == 1

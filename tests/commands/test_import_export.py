@@ -3,7 +3,7 @@ import csv
 import duckdb
 import pytest
 
-from app.errors import InvalidError
+from app.errors import ConflictError, InvalidError
 from app.events.times import now
 from app.sql.log import read_dataset
 from tests.deployments import END, HISTORY
@@ -125,3 +125,49 @@ def test_exported_answers_are_the_live_ones_and_formulas_stay_text(one_client, t
     deployment.command("export", "classes", tmp_path / "classes.csv")
     with (tmp_path / "classes.csv").open() as written:
         assert {"'=1+1", "'@SUM(A1)", "-5", "u1"} <= {row["node"] for row in csv.DictReader(written)}
+
+
+def test_the_same_events_with_other_options_are_refused_and_not_doubled(deploy, file):
+    deployment, path = deploy(), file([(n, "a", "b", n) for n in range(5)], "order,src,dst,time")
+    deployment.command("import", path)
+    for options in (["--id", "order"], ["--features", "order"], ["--shift-to-now"]):
+        with pytest.raises(ConflictError, match="undo-import 1"):
+            deployment.command("import", path, *options)
+    assert deployment.head().events == 5
+
+
+def test_old_files_all_move_by_the_first_shift(deploy, file):
+    deployment = deploy()
+    deployment.command("import", file([("a", "b", 100)]), "--shift-to-now")
+    with pytest.raises(InvalidError, match="add --shift-to-now"):
+        deployment.command("import", file([("a", "b", 40)]))
+    with pytest.raises(InvalidError, match="in the future"):
+        deployment.command("import", file([("a", "b", 90_000)]), "--shift-to-now")
+    deployment.command("import", file([("a", "b", 40)]), "--shift-to-now")
+    first, second = read_dataset(deployment.database, 2).events.time
+    assert first - second == 60 * 10**6
+
+
+def test_after_an_undo_a_later_file_gives_back_what_it_shared(deploy, file):
+    deployment = deploy()
+    nights = [file([(n, "a", "b", n) for n in ids], "n,src,dst,time", f"{ids[0]}.csv") for ids in ([1, 2], [2, 3])]
+    deployment.command("import", *nights, "--id", "n")
+    deployment.command("undo-import", 1)
+    assert deployment.command("import", nights[1], "--id", "n", "--json")["accepted"] == 1
+
+
+def test_a_file_of_labels_does_not_undo_a_later_correction(deploy, file):
+    deployment, labels = deploy(), file([("p1", "ok")], "event,label", "labels.csv")
+    deployment.command("import", file([("p1", "a", "b", 10)], "n,src,dst,time"), "--id", "n", "--labels", labels)
+    with deployment.serve() as client:
+        client.post("/labels", json={"event": "p1", "label": "fraud"})
+    assert deployment.command("import", "--labels", labels, "--json")["accepted"] == 0
+
+
+def test_a_csv_export_keeps_two_kinds_of_node_and_formula_like_ids(deploy, file, tmp_path):
+    first, second = deploy(), deploy()
+    first.command("import", file([(7, 7, 1, "+44")], "user,item,time,label"))
+    first.command("export", "events", tmp_path / "out.csv")
+    second.command("import", tmp_path / "out.csv")
+    assert second.head().bipartite
+    assert read_dataset(second.database, 1).labels.value.tolist() == ["+44"]

@@ -6,13 +6,13 @@ import torch
 
 from benchmarks.streams import dataset, shop
 from model.config import Config
-from model.events import NO_EVENT, SECOND, Dataset, Labels
+from model.events import NO_EVENT, SECOND, UNSTATED, Dataset, Labels
 from model.labels.examples import TEST, TRAIN, Cuts
 from model.labels.horizons import horizon_lesson
 from model.labels.known import reports
 from model.labels.moments import moment_lesson
-from model.state.replay import replay
-from model.state.stream import Queries
+from model.state.replay import apply, replay
+from model.state.stream import NO_EVENTS, Queries
 from tests.model.graphs import SHOP, events_of, keys
 from tests.model.test_training import run, weights
 
@@ -167,3 +167,27 @@ def test_labels_on_nodes_that_all_arrived_today_still_train():
     question = run(replace(SHOP, labels=labels), None, class_epochs=1).model.predictor.question
     assert sorted(question.classes) == ["a", "b"]
     assert not question.at_event
+
+
+def test_a_correction_known_before_its_label_is_assumed_to_be_still_takes_it_back():
+    predictor = run(class_epochs=1, label_inputs=True, label_delay=600).model.predictor
+    label = replace(labels_on(SHOP.events, (5, "big", 0)), known=np.array([UNSTATED]))
+    correction = replace(labels_on(SHOP.events, (5, "small", 0)), replaces=np.array(["big"], object))
+    table = predictor.table()
+    apply(predictor, table, NO_EVENTS._replace(reports=reports(predictor, table, Labels.join([label, correction]))))
+    assert len(table) == 2
+    assert not table.traces["report_count"].any()
+
+
+def test_with_a_default_class_a_label_on_a_node_goes_to_its_newest_event_as_source():
+    events, later = events_of([("a", "b", DAY), ("a", "b", DAY), ("b", "a", DAY)]), np.array([9 * DAY * SECOND])
+    label = Labels(
+        keys("a"), later, np.array([NO_EVENT]), np.array(["fraud"], object), later, np.array([None]), keys("a")
+    )
+    examples = moment_lesson(Dataset(events, label), Config(default_label="ok"), None).examples
+    assert sorted(zip(examples.after, examples.value, strict=True)) == [(1, "ok"), (2, "fraud"), (3, "ok")]
+
+
+def test_a_class_that_appears_only_in_the_newest_labels_is_learned():
+    trained = run(labelled(lambda at, _: "new" if at > 1480 else "old"), None, class_epochs=1)
+    assert trained.model.predictor.question.classes == ["old", "new"]

@@ -197,7 +197,7 @@ def test_a_pre_trained_model_moves_to_a_log_with_other_nodes_and_features():
     trained = run(other, source=baseline().pretrained, finetune_rate=1e-6)
     assert trained.report["losses"]["pretrain"] == []
     assert trained.model.predictor.features.names == {"0", "1"}
-    assert trained.model.predictor.links.evolved.std(0).any()
+    assert trained.report["events"]["finetune"] == pytest.approx(720, abs=3)
     theirs, ours = (model.predictor.memory.timing.weight for model in (baseline().pretrained, trained.model))
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
 

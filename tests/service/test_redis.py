@@ -169,3 +169,15 @@ def test_a_cluster_with_a_password_and_tls_survives_a_moved_slot_and_a_lost_prim
         assert_parity(client)
         with client.deployment.serve() as uncached:
             assert_parity(uncached)
+
+
+def test_a_new_version_that_does_not_fit_leaves_the_old_one_working(deploy, trained_backup):
+    with servers.redis_server() as redis, deploy(redis_url=redis.url).restore(trained_backup).serve() as client:
+        redis.client.config_set("maxmemory", 1)
+        client.deployment.train(width=8)
+        until(lambda: "errorstat_OOM" in redis.client.info("errorstats"))
+        redis.client.config_set("maxmemory", 0)
+        until(lambda: client.post("/events", json=awkward(1)).json()["applied"])
+        assert redis.client.dbsize() == 1
+        client.deployment.await_version(client)
+        assert_parity(client)

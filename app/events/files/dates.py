@@ -3,6 +3,7 @@
 from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
+from app.events.files.numbers import MOSTLY
 from app.events.files.options import Options
 from app.events.files.sheet import literal
 from app.events.times import MILLISECONDS_FROM
@@ -18,9 +19,9 @@ CLOCK = rf"[t ,_]+(?:at )?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *(?:([ap])\.?m\
 WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? *"
 
 
-def read_times(duck: DuckDBPyConnection, text: str, name: str, options: Options) -> None:
-    """Make the table `name` (row, micros) from an expression over `chosen`, with NULL for what cannot be read."""
-    duck.execute(f"CREATE OR REPLACE TABLE written AS SELECT row, {text} AS text FROM chosen")
+def read_times(duck: DuckDBPyConnection, source: str, text: str, name: str, options: Options) -> None:
+    """Make the table `name` (row, micros) from an expression over `source`, with NULL for what cannot be read."""
+    duck.execute(f"CREATE OR REPLACE TABLE written AS SELECT row, {text} AS text FROM {source}")
     if options.time_format and options.time_format not in UNITS:
         micros = f"epoch_us(try_strptime(text, {literal(options.time_format)}))"
         duck.execute(f"CREATE TABLE {name} AS SELECT row, {micros} AS micros FROM written")
@@ -65,12 +66,11 @@ def _number() -> str:
 def _from_number(duck: DuckDBPyConnection, options: Options) -> str:
     if unit := options.time_format:
         return f"try_cast((number - {EXCEL_1970 if unit == 'excel' else 0}) * {UNITS[unit]} AS BIGINT)"
-    compact = (
-        "CASE length(text) WHEN 8 THEN try_strptime(text, '%Y%m%d') WHEN 14 THEN try_strptime(text, '%Y%m%d%H%M%S') END"
-    )
+    patterns = " ".join(f"WHEN {size} THEN try_strptime(text, '{'%Y%m%d%H%M%S'[: size - 2]}')" for size in (8, 12, 14))
+    compact = f"CASE length(text) {patterns} END"
+    compact = f"CASE WHEN year({compact}) BETWEEN 1900 AND 2100 THEN {compact} END"
     ((dates, serials, rounded),) = duck.sql(f"""
-        SELECT bool_and(coalesce(year({compact}) BETWEEN 1900 AND 2100, false)),
-            min(number) > 32000 AND max(number) < 55000,
+        SELECT count({compact}) > {MOSTLY} * count(*), avg((number BETWEEN 32000 AND 55000)::INT) > {MOSTLY},
             min(text) FILTER (regexp_full_match(text, '\\d[.,]\\d{{1,5}}E\\+\\d+'))
         FROM parts WHERE number IS NOT NULL
     """).fetchall()

@@ -13,9 +13,11 @@ from app import limits
 from app.errors import InvalidError
 from app.events.files.dates import read_times
 from app.events.files.mapping import Mapping, map_events, map_labels
+from app.events.files.names import plain
 from app.events.files.numbers import as_number, present
 from app.events.files.options import Options
 from app.events.files.sheet import literal, load_sheet
+from app.events.schema import ITEM, USER
 from app.events.times import EARLIEST, LATEST, TOLERANCE, iso, now
 
 MEMORY_LIMIT = "1GB"
@@ -43,7 +45,7 @@ class Rows:
         return self.duck.sql(query).fetchall()[0][0]
 
     def _choose(self) -> None:
-        """Apply --where, in which columns go by their own names and those that hold numbers are numbers."""
+        """Apply --where, in which columns go by their own names and numbers and the time have their types."""
         where, mapping = self.options.where, self.mapping
         if not where:
             self.duck.execute("CREATE VIEW chosen AS FROM cells")
@@ -55,6 +57,9 @@ class Rows:
                     rf"{re.escape(name)}\"?\s*(not\s+)?(i?like|in\s*\(\s*'|(=|!=|<>)\s*')", where, re.IGNORECASE
                 )
                 number = None if quoted else as_number(self.duck, f"c{at}", name, mapping.sheet.delimiter, self.options)
+                if not number and not quoted and [at] == mapping.roles.get("time"):
+                    read_times(self.duck, "cells", f"c{at}", "unfiltered", self.options)
+                    number = "(SELECT make_timestamp(micros) FROM unfiltered WHERE unfiltered.row = cells.row)"
                 columns.append(f'{number or f"c{at}"} AS "{name.replace(chr(34), 2 * chr(34))}"')
         try:
             named = self.duck.sql(f"SELECT {', '.join(['row AS __row', *columns])} FROM cells")
@@ -70,7 +75,7 @@ class Rows:
             name, cells = ", ".join(map(mapping.name, at)), [f"c{column}" for column in at]
             if role in TIMES:
                 text = f"nullif(concat_ws(' ', {', '.join(map(present, cells))}), '')"
-                read_times(self.duck, text, f"{role}s", self.options)
+                read_times(self.duck, "chosen", text, f"{role}s", self.options)
                 columns[role], joins = f"{role}s.micros", f"{joins} JOIN {role}s USING (row)"
                 checks += [(f"{text} IS NULL", f"{name} is empty")] * (role == "time")
                 checks += [
@@ -85,9 +90,12 @@ class Rows:
                 checks += [(f"NOT json_valid({cells[0]})", f"{name} is not JSON")]
             else:
                 value = " || '|' || ".join(f"CASE WHEN lower({cell}) NOT IN {NO_ID} THEN {cell} END" for cell in cells)
+                if mapping.layout == "CPDG" and mapping.sheet.delimiter:  # undo the export's guard against formulas
+                    value = f"regexp_replace({value}, '^''([=+@-])', '\\1')"
                 if role == "label":
                     value = (
-                        f"CASE WHEN lower({value}) IN ('true', 'false') THEN lower({value}) "
+                        f"CASE WHEN lower({value}) IN ('true', 'false') THEN lower({value}) WHEN {value} = 'NA' "
+                        "THEN NULL "
                         f"ELSE regexp_replace({value}, '^(-?\\d+)[.,]0+$', '\\1') END"
                     )
                 columns[role] = value
@@ -176,6 +184,9 @@ class Rows:
             )
         if given is not None or deployment:
             return bool(given or deployment)
+        prefixed = f"SELECT bool_and(starts_with(src, '{USER}') AND starts_with(dst, '{ITEM}')) FROM good"
+        if deployment is None and self.mapping.layout == "CPDG" and self._one(prefixed):
+            return True
         if named is not None and (deployment is None or not named):
             return named
         shared = self._one("SELECT min(src) FROM good WHERE src IN (SELECT dst FROM good)")
@@ -193,13 +204,15 @@ class Rows:
 
     def fingerprint(self) -> str:
         """Of who met whom and when, so it is the same however the file was saved."""
-        core = [
-            f'"{role}"'
-            for role in self.roles
-            if role in ("src", "dst", "time", "node", "event", "id") or "src" not in self.roles
-        ]
+        core = ["src", "dst", "time"] if "src" in self.roles else [f'"{role}"' for role in self.roles]
         digests = f"md5_number_lower(concat_ws(chr(31), {', '.join(core)}))"
         return f"{self.count}-{self._one(f'SELECT sum({digests}) FROM good')}"
+
+    def contents(self) -> str:
+        """What is taken from each row besides."""
+        named = "id" in self.roles and self._one("SELECT count(id) FROM good") == self.count
+        others = [role for role in self.roles if role in ("label", "field", "features")]
+        return " ".join(["ids"] * named + sorted([*others, *map(plain, self.mapping.features)]))
 
     def read(self, size: int, start: int = 0) -> Iterator[list[dict[str, Any]]]:
         """Events come in time order, and labels in the file's. `features` is still JSON."""

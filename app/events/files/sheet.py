@@ -155,6 +155,20 @@ def _json(duck: DuckDBPyConnection, text: Path, *, array: bool) -> Sheet:
     return Sheet("JSON" if array else "JSON Lines", names, text=None if array else text)
 
 
+def _first_record(records: list[tuple[int, list[str]]], width: int) -> tuple[int, list[str], bool]:
+    """The first that is not a title, and whether it is a header."""
+    usual = Counter(sum(map(bool, cells)) for _, cells in records).most_common(1)[0][0]
+    for line, cells in records:
+        filled, numeric = sum(map(bool, cells)), sum(bool(re.match(r"[-+]?\d", cell.strip())) for cell in cells)
+        if is_header(cells):
+            return line, cells, True
+        if len(cells) <= width and (
+            filled >= usual or (len(cells) == width and filled >= 2 and numeric >= min(filled - 1, 2))
+        ):
+            return line, cells, not numeric
+    return *records[0], False
+
+
 def _delimited(duck: DuckDBPyConnection, text: Path, sample: list[str]) -> Sheet:
     def split(delimiter: str) -> list[tuple[int, list[str]]]:
         records = _records(iter(sample), delimiter)
@@ -176,14 +190,7 @@ def _delimited(duck: DuckDBPyConnection, text: Path, sample: list[str]) -> Sheet
         raise InvalidError(f"it cannot be read as a table: {error}") from None
     if width < 2:
         raise InvalidError("it has no columns separated by commas, semicolons, tabs, bars or spaces")
-    named = [record for record in records[:20] if is_header(record[1])]
-    fullest = Counter(sum(map(bool, cells)) for _, cells in records).most_common(1)[0][0]
-    line, first = (
-        named
-        or [record for record in records if sum(map(bool, record[1])) >= fullest and len(record[1]) <= width]
-        or records
-    )[0]
-    headed = bool(named) or not any(re.match(r"[-+]?\d", cell.strip()) for cell in first)
+    line, first, headed = _first_record(records, width)
     width = max(width, len(first))
     names = [*(cell.strip() for cell in first if headed), *[""] * width][:width]
     skipped = line - 1 + (headed and 1 + sum(cell.count("\n") for cell in first))
