@@ -11,7 +11,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from app.errors import InvalidError, UnavailableError
-from app.events.files.sheet import literal
+from app.events.files.sheet import identifier, literal
 from app.events.times import iso
 from app.memory.active import NO_MODEL, Active
 from app.serving.answers import answer, class_probabilities, embeddings, question_of
@@ -114,7 +114,7 @@ def export(
         for key, (name, type_name) in zip(keys, columns.items(), strict=True):
             risky = f"regexp_matches({key}, {literal(FORMULA)}) AND NOT regexp_full_match({key}, {literal(NEGATIVE)})"
             value = f"CASE WHEN {risky} THEN '''' || {key} ELSE {key} END" if type_name == TEXT and not parquet else key
-            shown.append(f'{value} AS "{name.replace(chr(34), 2 * chr(34))}"')
+            shown.append(f"{value} AS {identifier(name)}")
         source = (
             f"read_json({literal(spool)}, format='newline_delimited', "
             f"columns={dict(zip(keys, columns.values(), strict=True))})"

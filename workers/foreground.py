@@ -41,7 +41,8 @@ def train_now(
         lease = jobs.claim(connection, job.id, settings.lease_seconds)
 
     def follow(job: jobs.Job) -> None:
-        show(job.progress or asdict(Progress("starting")))
+        if job.state in jobs.OPEN:
+            show(job.progress or asdict(Progress("starting")))
 
     try:
         while job.state in jobs.OPEN:

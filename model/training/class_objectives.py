@@ -13,6 +13,7 @@ from model.labels.examples import Examples
 from model.labels.known import reports
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints
+from model.state.replay import ahead
 from model.state.stream import Queries
 from model.state.view import View
 from model.training.fit import Objective
@@ -64,9 +65,9 @@ class HeadTuning(Objective):
     def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
         view, answers = self.train
         order = torch.from_numpy(random.permutation(self.size)).to(view.states.device)
-        for batch in order.split(min(BATCH, max(16, self.size // 20))):
-            logits = class_logits(self.predictor, self.checkpoints, view.select(batch), answers.select(batch))
-            yield answers.select(batch).loss(logits), len(batch)
+        batches = order.split(min(BATCH, max(16, self.size // 20)))
+        for seen, wanted in ahead((view.select(batch), answers.select(batch)) for batch in batches):
+            yield wanted.loss(class_logits(self.predictor, self.checkpoints, seen, wanted)), len(wanted.target)
 
     def validate(self) -> float | None:
         view, answers = self.validation

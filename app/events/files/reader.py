@@ -1,7 +1,6 @@
 """A file as checked rows. All of it is judged before any of it is used, and DuckDB spills to disk what it must."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,21 +8,18 @@ from typing import Any
 
 import duckdb
 
-from app import limits
 from app.errors import InvalidError
-from app.events.files.dates import read_times
+from app.events.files.filtering import choose_rows
+from app.events.files.judging import Judge
 from app.events.files.mapping import Mapping, map_events, map_labels
 from app.events.files.names import plain
-from app.events.files.numbers import as_number, present
 from app.events.files.options import Options
-from app.events.files.sheet import literal, load_sheet
+from app.events.files.sheet import load_sheet
 from app.events.schema import ITEM, USER
-from app.events.times import EARLIEST, LATEST, TOLERANCE, iso, now
+from app.events.times import LATEST, TOLERANCE, iso, now
 
 MEMORY_LIMIT = "1GB"
 LINES_LISTED = 5
-NO_ID = "('null', 'nan', 'n/a', '#n/a', '\\n')"
-TIMES = ("time", "known")
 
 
 class Rows:
@@ -33,8 +29,8 @@ class Rows:
         self, duck: duckdb.DuckDBPyConnection, path: Path, mapping: Mapping, options: Options, *, any_time: bool
     ) -> None:
         self.duck, self.path, self.mapping, self.options = duck, path, mapping, options
-        self._choose()
-        self._convert(LATEST if any_time else now() + TOLERANCE)
+        choose_rows(duck, mapping, options)
+        self.roles = Judge(duck, mapping, options, LATEST if any_time else now() + TOLERANCE).run()
         self.count = self._one("SELECT count(*) FROM good")
         self.bad = self._bad_rows()
         self.first, self.last = (
@@ -43,112 +39,6 @@ class Rows:
 
     def _one(self, query: str) -> Any:
         return self.duck.sql(query).fetchall()[0][0]
-
-    def _choose(self) -> None:
-        """Apply --where, in which columns go by their own names and numbers and the time have their types."""
-        where, mapping = self.options.where, self.mapping
-        if not where:
-            self.duck.execute("CREATE VIEW chosen AS FROM cells")
-            return
-        columns = []
-        for at, name in enumerate(mapping.sheet.names):
-            if (name := name or f"column{at + 1}").replace('"', '""').casefold() in where.casefold():
-                quoted = re.search(
-                    rf"{re.escape(name)}\"?\s*(not\s+)?(i?like|in\s*\(\s*'|(=|!=|<>)\s*')", where, re.IGNORECASE
-                )
-                number = None if quoted else as_number(self.duck, f"c{at}", name, mapping.sheet.delimiter, self.options)
-                if not number and not quoted and [at] == mapping.roles.get("time"):
-                    read_times(self.duck, "cells", f"c{at}", "unfiltered", self.options)
-                    number = "(SELECT make_timestamp(micros) FROM unfiltered WHERE unfiltered.row = cells.row)"
-                columns.append(f'{number or f"c{at}"} AS "{name.replace(chr(34), 2 * chr(34))}"')
-        try:
-            named = self.duck.sql(f"SELECT {', '.join(['row AS __row', *columns])} FROM cells")
-            named.filter(duckdb.SQLExpression(where)).select("__row").to_table("wanted")
-        except duckdb.Error as error:
-            raise InvalidError(f"--where: {str(error).splitlines()[0]} {mapping.listing()}") from None
-        self.duck.execute("CREATE VIEW chosen AS FROM cells WHERE row IN (FROM wanted) OR flaw IS NOT NULL")
-
-    def _convert(self, latest: int) -> None:
-        mapping, columns, joins = self.mapping, {}, ""
-        checks: list[tuple[str, str]] = []
-        for role, at in mapping.roles.items():
-            name, cells = ", ".join(map(mapping.name, at)), [f"c{column}" for column in at]
-            if role in TIMES:
-                text = f"nullif(concat_ws(' ', {', '.join(map(present, cells))}), '')"
-                read_times(self.duck, "chosen", text, f"{role}s", self.options)
-                columns[role], joins = f"{role}s.micros", f"{joins} JOIN {role}s USING (row)"
-                checks += [(f"{text} IS NULL", f"{name} is empty")] * (role == "time")
-                checks += [
-                    (
-                        f"{text} IS NOT NULL AND coalesce({role}s.micros < {EARLIEST}, true)",
-                        f"{name} is not a time (see --time-format)",
-                    )
-                ]
-                checks += [(f"{role}s.micros > {latest}", f"{name} is in the future")]
-            elif role == "packed":
-                columns["features"] = cells[0]
-                checks += [(f"NOT json_valid({cells[0]})", f"{name} is not JSON")]
-            else:
-                value = " || '|' || ".join(f"CASE WHEN lower({cell}) NOT IN {NO_ID} THEN {cell} END" for cell in cells)
-                if mapping.layout == "CPDG" and mapping.sheet.delimiter:  # undo the export's guard against formulas
-                    value = f"regexp_replace({value}, '^''([=+@-])', '\\1')"
-                if role == "label":
-                    value = (
-                        f"CASE WHEN lower({value}) IN ('true', 'false') THEN lower({value}) WHEN {value} = 'NA' "
-                        "THEN NULL "
-                        f"ELSE regexp_replace({value}, '^(-?\\d+)[.,]0+$', '\\1') END"
-                    )
-                columns[role] = value
-                optional = (
-                    role == "field"
-                    or (role == "label" and "src" in mapping.roles)
-                    or (role == "id" and mapping.layout == "CPDG")
-                )
-                checks += [(f"({value}) IS NULL", f"{name} is empty")] * (not optional)
-                checks += [
-                    (
-                        f"length({value}) > {limits.ID_LENGTH} OR contains({value}, chr(0))",
-                        f"{name} is too long or not text",
-                    )
-                ]
-        if len(mapping.features) > limits.FEATURES:
-            raise InvalidError(
-                f"it has {len(mapping.features)} features, and the most is {limits.FEATURES}: choose with --features"
-            )
-        pairs = []
-        for name, column in mapping.features.items():
-            cell = f"c{column}"
-            number = (
-                None
-                if name in mapping.categories
-                else as_number(self.duck, cell, name, mapping.sheet.delimiter, self.options)
-            )
-            pairs.append(f"{literal(name)}, {number or f'left({cell}, {limits.TEXT_LENGTH})'}")
-            if number:
-                checks += [
-                    (f"{present(cell)} IS NOT NULL AND {number} IS NULL", f"{name} is not a number (see --categories)")
-                ]
-        if pairs:
-            columns["features"] = f"json_object({', '.join(pairs)})::VARCHAR"
-
-        reason = " ".join(f"WHEN {failed} THEN {literal(why)}" for failed, why in checks)
-        values = ", ".join(f'{value} AS "{role}"' for role, value in columns.items())
-        self.roles = list(columns)
-        self.duck.execute(
-            f"CREATE TABLE judged AS SELECT row, {values}, coalesce(flaw, CASE {reason} END) AS reason "
-            f"FROM chosen {joins}"
-        )
-        if "id" in columns:
-            content = f"hash({', '.join(role for role in columns)})"
-            first = (
-                f"SELECT row, {content} != first({content}) OVER (PARTITION BY id ORDER BY row) AS differs "
-                "FROM judged WHERE reason IS NULL AND id IS NOT NULL"
-            )
-            why = "its id is that of an earlier row with other content (give --id more columns)"
-            self.duck.execute(
-                f"UPDATE judged SET reason = '{why}' WHERE row IN (SELECT row FROM ({first}) WHERE differs)"
-            )
-        self.duck.execute("CREATE VIEW good AS FROM judged WHERE reason IS NULL")
 
     def _bad_rows(self) -> list[dict[str, Any]]:
         query = (
