@@ -73,7 +73,7 @@ def classes(each_seed: Runs) -> Rows:
             evaluate,
             name,
             PAPER_SHARES,
-            only_first=name == "mooc" and settings.get("backbone", "tgn") != "tgn",
+            most=1 if name == "mooc" and settings.get("backbone", "tgn") != "tgn" else None,
             **settings,
         )
         for name in ("mooc", "wikipedia")
@@ -137,7 +137,7 @@ def ablate(data: Path, seed: int, transfer: str, variant: str) -> dict[str, floa
 
 
 def pretraining(each_seed: Runs) -> Rows:
-    runs = {transfer: [each_seed(ablate, transfer, variant) for variant in VARIANTS] for transfer in TRANSFERS}
+    runs = {transfer: [each_seed(ablate, transfer, variant, most=2) for variant in VARIANTS] for transfer in TRANSFERS}
     yield ["Test AP", "Downstream", *VARIANTS, "Without EIE"]
     for transfer, row in runs.items():
         for share in ("100%", "5%"):
@@ -145,7 +145,7 @@ def pretraining(each_seed: Runs) -> Rows:
 
 
 def recommending(each_seed: Runs) -> Rows:
-    runs = {name: each_seed(recommendations.hits, name, only_first=True) for name in recommendations.LOGS}
+    runs = {name: each_seed(recommendations.hits, name, most=1) for name in recommendations.LOGS}
     yield ["Hits@10, %", *runs]
     for method in next(iter(runs.values()))[0].result():
         yield [method, *(column(each, method, 1) for each in runs.values())]
@@ -163,15 +163,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="all, if none is named")
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, help="for every table; by default 3, and fewer for the slowest runs")
     parser.add_argument("--write", action="store_true", help="put the tables in the docs")
     given = parser.parse_args()
     with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
 
         def each_seed(
-            function: Callable[..., Any], *arguments: Any, only_first: bool = False, **settings: Any
+            function: Callable[..., Any], *arguments: Any, most: int | None = None, **settings: Any
         ) -> list[Future]:
-            seeds = range(1 if only_first else given.seeds)
+            seeds = range(given.seeds or most or 3)
             return [pool.submit(function, given.data, seed, *arguments, **settings) for seed in seeds]
 
         for part in given.parts or PARTS:

@@ -6,6 +6,7 @@ python -m benchmarks.faults --faults 200 --shape production
 import argparse
 import contextlib
 import itertools
+import multiprocessing
 import random
 import resource
 import signal
@@ -14,6 +15,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -51,7 +53,7 @@ class Traffic:
         except httpx2.TransportError:
             status = "no answer"
         self.statuses[status] += 1
-        time.sleep(0.02)
+        time.sleep(0.1)
         return status == 200
 
     def _write(self, client: httpx2.Client) -> None:
@@ -218,8 +220,9 @@ def run(shape: str, faults: int | list[str], seed: int, log: Path | None = None)
 
 def rows(shapes: list[str], faults: int, seed: int, log: Path | None) -> Iterator[list[object]]:
     yield ["Shape", "Faults survived", "Events acknowledged", "Requests: 200, 503, no answer", "Slowest recovery"]
-    for shape in shapes:
-        result = run(shape, faults // len(shapes), seed, log)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:  # most of the time goes in waiting
+        runs = {shape: pool.submit(run, shape, faults // len(shapes), seed, log) for shape in shapes}
+    for shape, result in ((shape, each.result()) for shape, each in runs.items()):
         print(shape, result, file=sys.stderr, flush=True)
         seconds, name = max((max(each), name) for name, each in result["recoveries"].items())
         statuses = "; ".join(f"{result['statuses'][status]:,}" for status in (200, 503, "no answer"))

@@ -2,8 +2,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
+from app.admin import Retrain, request_training
 from app.sql import jobs, versions
+from app.sql.leases import LeaseLostError
 from app.storage import Snapshot
 from benchmarks.servers import until
 from model.training.watch import Progress
@@ -94,9 +97,6 @@ def test_repeated_requests_merge_and_a_job_can_be_cancelled(empty):
 
 
 def test_a_trainer_that_lost_its_job_can_change_nothing(empty):
-    from app.admin import Retrain, request_training
-    from app.sql.leases import LeaseLostError
-
     with empty.database.write() as connection:
         job = request_training(connection, Retrain())
         stale = jobs.claim(connection, job.id, 600)
@@ -108,8 +108,6 @@ def test_a_trainer_that_lost_its_job_can_change_nothing(empty):
 
 
 def test_exhausted_memory_gets_a_remedy():
-    import torch
-
     with pytest.raises(RuntimeError) as caught:
         torch.empty(2**60, dtype=torch.uint8)
     assert "ran out of memory: lower batch_size" in explain(caught.value)
@@ -149,3 +147,14 @@ def test_a_restart_reads_only_the_log_since_the_last_snapshot(deploy, trained_ba
         connection.exec_driver_sql(f'DELETE FROM events WHERE "offset" <= {snapshot().offset}')
     with deployment.serve() as client:
         assert client.post("/score", json={"pairs": PAIRS}).json()["scores"] == pytest.approx(live, abs=1e-5)
+
+
+def test_a_request_does_not_join_a_job_that_began_on_an_older_log(deploy):
+    deployment = deploy()
+    deployment.append(HISTORY[:5])
+    with deployment.database.write() as connection:
+        jobs.claim(connection, request_training(connection, Retrain()).id, 600)
+        assert request_training(connection, Retrain()).id == 1
+    deployment.append(HISTORY[5:9])
+    with deployment.database.write() as connection:
+        assert request_training(connection, Retrain()).id == 2

@@ -172,3 +172,12 @@ def test_metrics_and_live_accuracy(one_client, monkeypatch):
         'cpdg_request_seconds_count{route="/score",status="200"}',
     ):
         assert float(readings[name]) > 0
+
+
+@pytest.mark.parametrize("limit", ["REQUESTS_AT_ONCE", "BYTES_BEING_READ"])
+def test_overload_is_refused_with_advice_and_the_probes_still_answer(one_client, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 0)
+    refused = one_client.post("/events", json=shop(3000))
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+    assert one_client.get("/health/ready").status_code == 200
+    assert one_client.deployment.head().events == len(HISTORY)

@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -128,21 +130,23 @@ def test_replicas_read_each_others_writes_switch_together_and_pass_on_the_lease(
             assert here.post("/events", json={"src": node, "dst": "i0", "time": END + count}).json()["applied"]
             assert there.get("/neighbourhood", params={"node": node}).json()["events"] == count
 
-    with deployment.serve() as first, deployment.serve() as second:
-        write_here_and_read_there(first, second, "a")
-        write_here_and_read_there(second, first, "b")
-        deployment.train(width=8)
-        until(lambda: first.get("/score?src=a&dst=b").raise_for_status().json()["model"] == "v2")
-        assert second.get("/score?src=a&dst=b").json()["model"] == "v2"
-        for event in awkward(20):
-            second.post("/events", json=event)
-            second.get("/score", params={"src": event["src"], "dst": event["dst"]})
-        assert assert_parity(first) == pytest.approx(assert_parity(second), abs=1e-5)
+    with contextlib.ExitStack() as holder:
+        first = holder.enter_context(deployment.serve())
+        with deployment.serve() as second:
+            write_here_and_read_there(first, second, "a")
+            write_here_and_read_there(second, first, "b")
+            deployment.train(width=8)
+            until(lambda: first.get("/score?src=a&dst=b").raise_for_status().json()["model"] == "v2")
+            assert second.get("/score?src=a&dst=b").json()["model"] == "v2"
+            for event in awkward(20):
+                second.post("/events", json=event)
+                second.get("/score", params={"src": event["src"], "dst": event["dst"]})
+            assert assert_parity(first) == pytest.approx(assert_parity(second), abs=1e-5)
+            holder.close()
+            write_here_and_read_there(second, second, "c")
 
 
 def test_a_cluster_with_a_password_and_tls_survives_a_moved_slot_and_a_lost_primary(deploy, trained_backup):
-    from concurrent.futures import ThreadPoolExecutor
-
     with (
         servers.redis_cluster() as cluster,
         deploy(redis_url=cluster.url, redis_cluster=True).restore(trained_backup).serve() as client,

@@ -128,3 +128,14 @@ def test_models_can_live_in_s3(deploy, trained_backup, monkeypatch):
             assert_parity(client)
         assert {"v2", "v3"} <= {folder.name for folder in deployment.storage.children(deployment.storage.root)}
         assert not (deployment.settings.home / "models").exists()
+
+
+def test_undoing_the_only_import_leaves_an_empty_log_that_still_serves(empty, tmp_path):
+    (file := tmp_path / "all.csv").write_text("src,dst,time\n" + "".join(f"{n % 9},{n % 7},{n}\n" for n in range(300)))
+    empty.command("import", file)
+    empty.train()
+    empty.command("undo-import", 1)
+    with empty.serve() as client:
+        assert client.get("/score?src=1&dst=2").json()["cold"] == ["1", "2"]
+        assert client.get("/recommend?src=1").json()["items"] == []
+        assert client.post("/events", json={"src": 1, "dst": 2}).json()["applied"]
