@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test lint servers bench lock
 
 install: .venv/.demo
 
@@ -26,8 +26,11 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+servers:
 	scripts/install-servers.sh
+
+test:
+	$(MAKE) --jobs 2 lint servers
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 bench: .venv/.bench

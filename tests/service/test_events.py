@@ -198,7 +198,7 @@ def test_a_report_changes_live_answers_and_its_correction_changes_them_back(clie
     def risk():
         return client.get("/classify?node=fresh").json()["probabilities"]["big"]
 
-    client.post("/events", json={"src": "fresh", "dst": "i1", "time": END + 1, "id": "p"})
+    client.post("/events", json={"src": "fresh", "dst": "new shop", "time": END + 1, "id": "p"})
     before = risk()
     assert client.post("/labels", json={"event": "p", "label": "big"}).json()["applied"]
     assert risk() != pytest.approx(before, rel=1e-3)
