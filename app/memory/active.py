@@ -133,6 +133,7 @@ class Active:
             await self.write(commit)
             if self.build:
                 self.build.retired = True
+                await self.build.discard()  # first, so that no replica answers from it after this one has moved on
             self.build, self.problem = build, None
         await self.refresh()
 

@@ -58,7 +58,7 @@ class Build:
         """Become the one that writes, and check that the records are sound."""
 
     async def discard(self) -> None:
-        """Free a build that never came to serve."""
+        """Free its records."""
 
     async def move_on(self, stretch: Stretch, start: int, position: Position, epoch: int) -> None:
         apply_stretch(self.predictor, self.table, stretch)
