@@ -53,7 +53,7 @@ def measure(events: int, nodes: int) -> dict[str, str]:
                 f"{redis.client.info('memory')['used_memory'] / held:,.0f}",
             )
             requests, process = serving.scores(pairs), psutil.Process(api.child.pid)
-            load(api.url, requests, 64, 10)
+            load(api.url, requests, 64, 5)
             rows["GET /score, µs a request with 64 clients"] = (
                 f"{1e6 / (first := load(api.url, requests, 64, 10)).rate:.0f}"
             )

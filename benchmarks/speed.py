@@ -67,12 +67,7 @@ def racing(data: Path) -> Rows:
 
 def endpoints(data: Path) -> Rows:
     empty, columns = serving.limit(), {}
-    shapes = [
-        ("wikipedia", "SQLite and Redis"),
-        ("wikipedia", "PostgreSQL and Redis"),
-        ("wikipedia", "embedded"),
-        ("gowalla_nyc", "SQLite and Redis"),
-    ]
+    shapes = [("wikipedia", "SQLite and Redis"), ("wikipedia", "PostgreSQL and Redis"), ("gowalla_nyc", "embedded")]
     for name, stores in shapes:
         with contextlib.ExitStack() as stack:
             environment = {"CPDG_HOME": stack.enter_context(TemporaryDirectory()), "CPDG_ADMIN_KEY": ADMIN_KEY}
