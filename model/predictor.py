@@ -87,7 +87,7 @@ class Predictor(nn.Module):
         """Logits of each query's source meeting each of its candidates: [Q, N - 1]."""
         parts = enhanced or self.links(view, None)
         if self.config.vectors:
-            parts = [*parts, self.memory.vector(view.vectors[:, :, 0].flatten())]
+            parts = [*parts, self.memory.vector(view.vectors.flatten())]
         return self.link_head(parts, view.pair_inputs)
 
     def classify(self, view: View, fused: Tensor | None = None) -> Tensor:

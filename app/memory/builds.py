@@ -20,6 +20,7 @@ from model.state.table import Table
 
 WINDOW = 2000
 MOST_STALE = 20_000  # entries; a cache that is further behind starts afresh
+KEPT_SHARE = 0.8  # of a full cache
 TRUSTED_SECONDS = 0.1
 PATIENCE = 200  # reads that may each meet a write
 
@@ -79,19 +80,28 @@ class RedisBuild(Build):
     ) -> None:
         super().__init__(name, predictor, predictor.table(WINDOW), position)
         self.store, self.database, self.capacity = store, database, capacity
-        self.fresh = np.zeros(1, bool)  # by row
+        self.uses = np.zeros(1, np.uint8)  # by row, and 0 where the record is outdated
         self.heard = 0.0  # when Redis last gave its position
 
     def _forget(self) -> None:
-        self.table, self.fresh, self.heard = self.predictor.table(WINDOW), np.zeros(1, bool), 0.0
+        self.table, self.uses, self.heard = self.predictor.table(WINDOW), np.zeros(1, np.uint8), 0.0
+
+    def _evict(self) -> None:
+        """Keep the most used records. Counts are halved, so that what was popular long ago can leave."""
+        uses = self.uses[: self.table.index.size]
+        kept = uses > 0
+        kept[np.argsort(~uses, kind="stable")[int(KEPT_SHARE * self.capacity) :]] = False
+        uses = uses[self.table.retain(kept)]
+        self.uses[:] = 0
+        self.uses[: len(uses)] = uses - uses // 2
 
     async def fetch(self, keys: Array, neighbours: int) -> None:
         if len(self.table) > self.capacity:
-            self._forget()
+            self._evict()
         # The one writer has no need to ask where the records stand, but it must still notice that Redis is gone.
         confirmed = time.monotonic() < min(self.sole_writer_until, self.heard + TRUSTED_SECONDS)
         for _ in range(PATIENCE):
-            missing = missing_keys(self.table.traces, self.table.index.cells, self.fresh, keys, neighbours)
+            missing = missing_keys(self.table.traces, self.table.index.cells, self.uses, keys, neighbours)
             if not len(missing):
                 if confirmed:
                     return
@@ -111,9 +121,9 @@ class RedisBuild(Build):
     def _keep(self, keys: Array, records: Array) -> None:
         rows = self.table.admit(keys)
         self.table.load(records)
-        if len(self.fresh) < len(self.table.traces):
-            self.fresh = np.append(self.fresh, np.zeros(len(self.table.traces) - len(self.fresh), bool))
-        self.fresh[rows] = True
+        if len(self.uses) < len(self.table.traces):
+            self.uses = np.pad(self.uses, (0, len(self.table.traces) - len(self.uses)))
+        self.uses[rows] = 1
 
     async def _follow(self, position: Position) -> None:
         start, end = self.position.offset, position.offset
@@ -124,7 +134,7 @@ class RedisBuild(Build):
         elif end > start and len(self.table):
             try:
                 stretch = await asyncio.to_thread(self._read, start, end)
-                self.fresh[self.table.index.find(touched(stretch))] = False
+                self.uses[self.table.index.find(touched(stretch))] = 0
                 if stretch.entries < end - start:  # some were erased meanwhile, so their nodes are not known
                     self._forget()
             except UnavailableError:

@@ -21,8 +21,8 @@ async def classify_event(active: Active, event: Event) -> Answer:
     keys = data.events.ends[0]
     async with active.holding(keys) as build:
         predictor, table, rows = build.predictor, build.table, active.rows(build, keys)
-        present = np.zeros(len(table) + 1, bool)
-        present[rows[rows > 0]] = True
+        present = np.zeros(len(table) + 1, np.uint8)
+        present[rows[rows > 0]] = 1
         around = table.index.find(
             missing_keys(table.traces, table.index.cells, present, keys[rows > 0], predictor.memory.neighbours)
         )

@@ -46,7 +46,7 @@ class Reading(NamedTuple):
     neighbours: Array  # [Q, N, K] slots
     edges: Array  # [Q, N, K, EDGE_INPUTS]
     known: Array  # [Q, N]
-    vectors: Array  # [Q, N, 1 + K]
+    vectors: Array  # [Q, N]
     node_inputs: Array  # [Q, N, NODE_INPUTS]
     pair_inputs: Array  # [Q, N - 1, PAIR_INPUTS]
     class_inputs: Array  # [Q, CLASS_INPUTS] when N is 1, and otherwise [Q, 0]
@@ -98,7 +98,7 @@ def sweep(
         np.empty((queries, size, width), np.int64),
         np.zeros((queries, size, width, EDGE_INPUTS), np.float32),
         np.empty((queries, size), np.int64),
-        np.empty((queries, size, 1 + width), np.int64),
+        np.empty((queries, size), np.int64),
         np.zeros((queries, size, NODE_INPUTS), np.float32),
         np.zeros((queries, size - 1, PAIR_INPUTS), np.float32),
         np.zeros((queries, CLASS_INPUTS if size == 1 else 0), np.float32),
@@ -123,10 +123,9 @@ def sweep(
                 read_activity(node, asked[q], clock, reading.node_inputs[q, n])
                 reading.slots[q, n] = slot_of[nodes[q, n]]
                 reading.known[q, n] = node.known if node.count else 0
-                reading.vectors[q, n, 0] = _vector(node)
+                reading.vectors[q, n] = _vector(node)
                 for k in range(width):
                     reading.neighbours[q, n, k] = slot_of[rows[k]]
-                    reading.vectors[q, n, 1 + k] = _vector(traces[rows[k]])
             if size > 1:
                 read_pairs(traces, nodes[q], rows, q + 1, asked[q], clock, marks, reading.pair_inputs[q])
             else:

@@ -69,6 +69,19 @@ class Table:
         _raw(self.traces)[rows] = _raw(records)[:, : TRACES.itemsize]
         self.states[self._slots(rows)] = torch.from_numpy(records["state"].copy()).to(self.states.device)
 
+    def retain(self, kept: Array) -> Array:
+        """Drop the nodes that this mask of the rows leaves out, in place. Returns the old row of each new one."""
+        size = 1 + np.count_nonzero(kept[1:])
+        holes, movers = 1 + np.flatnonzero(~kept[1:size]), size + np.flatnonzero(kept[size:])
+        _raw(self.traces)[holes] = _raw(self.traces)[movers]
+        self.states[self._slots(holes)] = self.states[self._slots(movers)]
+        _raw(self.traces)[size : self.index.size] = 0
+        self.states[self.scratch + size : self.scratch + self.index.size] = 0
+        self.index = KeyIndex(self.traces["key"][1:size])
+        old = np.arange(size)
+        old[holes] = movers
+        return old
+
     def copy(self) -> "Table":
         twin = copy.copy(self)
         twin.index, twin.slot_of = copy.deepcopy(self.index), self.slot_of.copy()

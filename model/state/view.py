@@ -17,7 +17,7 @@ class View(NamedTuple):
     edges: Tensor  # [Q, N, K, EDGE_INPUTS] of the node's newest events
     tokens: Tensor  # [Q, N, K, width + EDGE_INPUTS] the same, after the memory of those events' partners
     known: Tensor  # [Q, N] rows of the per-node tables
-    vectors: Tensor  # [Q, N, 1 + K] the same, for the learned vectors of the node and of those partners
+    vectors: Tensor  # [Q, N] the same, for the learned vectors
     node_inputs: Tensor  # [Q, N, NODE_INPUTS]
     pair_inputs: Tensor  # [Q, N - 1, PAIR_INPUTS]
     class_inputs: Tensor  # [Q, CLASS_INPUTS] when N is 1

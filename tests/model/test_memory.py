@@ -121,6 +121,18 @@ def test_the_compiled_chain_is_torchs_gru(scale):
     torch.testing.assert_close(states[:1], expected, atol=2e-6, rtol=0)
 
 
+@given(triples, st.lists(st.booleans(), min_size=8, max_size=8))
+def test_a_table_keeps_the_records_retained_and_no_trace_of_the_rest(rows, mask):
+    table = table_after(untrained(), events_of(rows), window=64)
+    before, kept = table.keys(), np.array(mask[: len(table) + 1])
+    records = table.records(1 + np.flatnonzero(kept[1:])).tobytes()
+    old = table.retain(kept)
+    assert table.keys().tolist() == before[old[1:] - 1].tolist()
+    assert table.records(table.index.find(before[kept[1:]])).tobytes() == records
+    blank = table.records(table.admit(before[~kept[1:]]))
+    assert not blank["traces"]["count"].any() and not blank["state"].any()
+
+
 def test_a_self_loop_counts_once():
     table = table_after(untrained(), events_of([("a", "b", 1), ("b", "c", 1), ("c", "c", 1)]))
     assert table.traces["count"][table.index.find(keys("a", "b", "c"))].tolist() == [1, 2, 2]

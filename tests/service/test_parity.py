@@ -100,8 +100,9 @@ def test_every_variant_is_served_under_the_same_promise(empty, settings):
         assert_parity(client)
 
 
-def test_a_tiny_cache_gives_the_same_answers(deploy, trained_backup):
-    with deploy("production", cached_nodes=5).restore(trained_backup).serve() as client:
+@pytest.mark.parametrize("cached_nodes", [5, 40])
+def test_a_tiny_cache_gives_the_same_answers(deploy, trained_backup, cached_nodes):
+    with deploy("production", cached_nodes=cached_nodes).restore(trained_backup).serve() as client:
         post(client, awkward(100), 7)
         assert_parity(client)
 
