@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-from sqlalchemy import Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -31,17 +31,14 @@ class Database:
         self.sqlite = url.get_backend_name() == "sqlite"
         self._threads = threading.Lock()
         if self.sqlite and url.database:
-            self.engine = create_engine(
-                url,
-                connect_args={"timeout": WAIT_SECONDS, "isolation_level": None, "cached_statements": 512},
-                max_overflow=40,
-            )
-            event.listen(self.engine, "connect", _configure_sqlite)
+            # A write empties the page cache of every other connection, so all writes go through one.
+            self.engine, self._writer = _sqlite_engine(url), _sqlite_engine(url)
             # SQLite before 3.51.3 has a rare corruption race between WAL writers, so let only one exist.
             self._file = filelock.FileLock(f"{url.database}.lock", WAIT_SECONDS, poll_interval=0.002)
         elif url.get_backend_name() in ("postgresql", "postgres"):
             self.engine = create_engine(url.set(drivername="postgresql+psycopg"), connect_args={"connect_timeout": 5})
             event.listen(self.engine, "connect", _configure_postgresql)
+            self._writer = self.engine
         else:
             raise InvalidError(
                 "CPDG_DATABASE_URL must look like postgresql://user:password@host/name or sqlite:///file"
@@ -54,9 +51,9 @@ class Database:
         return cls(url.get_secret_value() if url else f"sqlite:///{settings.folder() / 'cpdg.sqlite'}")
 
     @contextmanager
-    def _connect(self, alone: AbstractContextManager[object]) -> Iterator[Connection]:
+    def _connect(self, engine: Engine, alone: AbstractContextManager[object]) -> Iterator[Connection]:
         try:
-            with alone, self.engine.connect() as connection:
+            with alone, engine.connect() as connection:
                 yield connection
         except (DBAPIError, PoolTimeoutError, filelock.Timeout) as error:
             if isinstance(error, DBAPIError) and not (
@@ -67,7 +64,7 @@ class Database:
             raise UnavailableError(f"the database is not available: {cause}") from error
 
     def read(self) -> AbstractContextManager[Connection]:
-        return self._connect(nullcontext())
+        return self._connect(self.engine, nullcontext())
 
     @contextmanager
     def frozen(self) -> Iterator[Connection]:
@@ -88,7 +85,7 @@ class Database:
     @contextmanager
     def write(self, *, patient: bool = False) -> Iterator[Connection]:
         """One transaction, which is on disk when the block ends. A `patient` one may pause between statements."""
-        with self._connect(self._only_writer() if self.sqlite else nullcontext()) as connection:
+        with self._connect(self._writer, self._only_writer() if self.sqlite else nullcontext()) as connection:
             if self.sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             elif patient:
@@ -99,11 +96,12 @@ class Database:
     def scrub(self) -> None:
         """Leave no copy of deleted rows in SQLite's write-ahead log."""
         if self.sqlite:
-            with self._connect(self._only_writer()) as connection:
+            with self._connect(self._writer, self._only_writer()) as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self.engine.dispose()
+        self._writer.dispose()
 
     def _migrate(self) -> None:
         with self.read() as connection:
@@ -121,6 +119,13 @@ class Database:
                     "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
                 )
                 command.upgrade(alembic, "head")
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    options = {"timeout": WAIT_SECONDS, "isolation_level": None, "cached_statements": 512}
+    engine = create_engine(url, connect_args=options, max_overflow=40, pool_use_lifo=True)
+    event.listen(engine, "connect", _configure_sqlite)
+    return engine
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
