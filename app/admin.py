@@ -18,7 +18,9 @@ from model.config import ENCODER_SETTINGS, PRESETS, Config
 from model.errors import TrainingError
 
 CONFIG = TypeAdapter(Config)
-DURATIONS = ("interval", "label_delay", "label_horizon")
+LABEL_DURATIONS = ("label_delay", "label_horizon")
+DURATIONS = ("interval", *LABEL_DURATIONS)
+LIKELY_DAYS = 60  # a bare number below this was hardly meant as seconds
 NAMES = ("default_label", "pretrain_field", "finetune_field")
 
 
@@ -39,14 +41,19 @@ class Retrain(BaseModel):
 
 
 def make_config(base: dict[str, Any], changes: dict[str, Any]) -> Config:
+    unitless = [name for name in LABEL_DURATIONS if name in changes and seconds(changes[name]) == changes[name]]
     changes = {name: seconds(value) if name in DURATIONS else value for name, value in changes.items()}
     changes |= {name: str(changes[name]).lower() for name in NAMES if isinstance(changes.get(name), int)}
     try:
-        return CONFIG.validate_python(base | changes)
+        config = CONFIG.validate_python(base | changes)
     except ValidationError as error:
         raise InvalidError(f"set: {one_line(error.errors())}") from None
     except TrainingError as error:
         raise InvalidError(f"set: {error}") from None
+    for name in unitless:
+        if 0 < (value := getattr(config, name)) < LIKELY_DAYS:
+            raise InvalidError(f"set: {name}={value:g} needs a unit: {value:g}d for days, or {value:g}s for seconds")
+    return config
 
 
 def request_training(connection: Connection, request: Retrain, encoder: tuple[str, Config] | None = None) -> jobs.Job:

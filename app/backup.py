@@ -51,6 +51,9 @@ def _opened(folder: Path) -> tuple[Database, Storage]:
 def back_up(database: Database, storage: Storage, folder: Path, show: Show) -> dict[str, int]:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InvalidError(f"{folder} exists already: name a new folder")
+    with database.read() as connection:
+        if not read_head(connection).offset:
+            raise InvalidError("nothing was ever stored in this deployment: check CPDG_HOME and CPDG_DATABASE_URL")
     draft = folder.resolve().with_name(f"{folder.resolve().name}.{secrets.token_hex(4)}.incomplete")
     draft.mkdir(mode=0o700, parents=True)
     try:

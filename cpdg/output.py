@@ -80,6 +80,8 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "stored", "{accepted:,} as import {import}; {duplicates:,} were there already".format_map(summary)
         if summary["rejected"]:
             yield "rejected", f"{summary['rejected']:,}, such as: {summary['rejections'][0]}"
+            if summary["columns"].get("event") and not summary["accepted"] + summary["duplicates"]:
+                yield "", "No label matched. Events have ids only if they were imported with --id."
 
 
 def _table(title: str, rows: Mapping[str, Any], *keys: str) -> Iterator[str]:
@@ -117,7 +119,8 @@ def _class_lines(classes: Mapping[str, Any]) -> Iterator[str]:
     rows = {"CPDG": classes, "  never-flagged nodes only": classes.get("never_flagged"), **_rules(classes)}
     title = "{examples:,} cases, {positives:,} positive".format_map(classes)
     yield from _table(title, rows, "auc", "ap", "precision", "recall")
-    yield f"  Precision and recall are for alerts on the top {100 * classes['alert_budget']:g}%."
+    usual, budget = classes["classes"][0], 100 * classes["alert_budget"]
+    yield f"  Positive is any class but {usual!r}. Precision and recall are for alerts on the top {budget:g}%."
     if "auc_interval" in classes:
         yield "  AUC's 95% interval is {:.3f} to {:.3f}.".format(*classes["auc_interval"])
     bins = {"{from:g} to {to:g}: {cases:,.0f} cases".format_map(row): row for row in classes["reliability"]}

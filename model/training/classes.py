@@ -176,10 +176,10 @@ class Classification:
         known = known_at(alerts, predictor.config)
         order = np.argsort(known)
         flagged = newest_before(alerts.node[order], examples.node, np.searchsorted(known[order], examples.time)) >= 0
-        rules = {"blocklist": flagged, "longest_idle": inputs[:, IDLE], "fewest_events": -inputs[:, COUNT]}
+        rules = {"longest_idle": inputs[:, IDLE], "fewest_events": -inputs[:, COUNT]}
         report = class_metrics(target, probabilities, weight, budget) | {"alert_budget": budget}
         if flagged.any():
-            rest = ~flagged
+            rules["blocklist"], rest = flagged, ~flagged
             report["never_flagged"] = ranking(target[rest] > 0, probabilities[rest, 1:].sum(1), weight[rest], budget)
         return report | {"rules": {name: ranking(target > 0, 1.0 * s, weight, budget) for name, s in rules.items()}}
 

@@ -77,6 +77,12 @@ def test_user_1_and_item_1_are_two_nodes_in_files_and_over_http(empty, file):
         assert bare == pytest.approx(full)
 
 
+def test_labels_that_all_miss_point_to_the_id_option(empty, file):
+    events = file([("p1", "a", "b", 10)], "payment,src,dst,time")
+    labels = file([("p1", "fraud")], "event_id,label", "reports.csv")
+    assert "imported with --id" in empty.command("import", events, "--labels", labels)
+
+
 def test_labels_come_from_a_file_by_event_or_by_node(empty, file):
     events = file([("p1", "a", "b", 10), ("p2", "c", "b", 20)], "payment,src,dst,time")
     by_event = file([("p1", "fraud", "2020-01-05"), ("p7", "fraud", "")], "event_id,label,reported_at", "reports.csv")

@@ -81,6 +81,7 @@ def test_without_a_key_a_web_page_can_neither_write_nor_read(deploy, headers, st
         ({"set": {"backbone": "gcn"}}, "'tgn', 'jodie' or 'dyrep'"),
         ({"set": {"learning_rate": "nan"}}, "learning_rate"),
         ({"set": {"churn": True}}, "needs a label_horizon"),
+        ({"set": {"churn": True, "label_horizon": 7}}, "label_horizon=7 needs a unit: 7d"),
         ({"pretrained": "/tmp/model.safetensors"}, "pretrained: is not a known key"),
         ({"mode": "finetune"}, "train in full first"),
         ({"version": "../../x"}, "there is no version"),

@@ -7,7 +7,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from app.errors import ConflictError
+from app.errors import ConflictError, InvalidError
 from app.sql.database import Database
 from app.sql.tables import metadata
 from app.storage import Snapshot
@@ -93,6 +93,12 @@ def test_a_backup_taken_under_writes_restores_into_the_other_database(client, de
         assert_parity(restored)
     with pytest.raises(ConflictError, match="never overwrites"):
         other.command("restore", tmp_path / "backup")
+
+
+def test_a_backup_of_the_wrong_folder_is_refused(empty, tmp_path):
+    with pytest.raises(InvalidError, match="check CPDG_HOME"):
+        empty.command("backup", tmp_path / "backup")
+    assert not (tmp_path / "backup").exists()
 
 
 def test_the_first_format_opens_whole(empty, tmp_path):
