@@ -11,6 +11,8 @@ from model.precision import join
 from model.state.view import View
 from model.traces.inputs import CLASS_INPUTS, NODE_INPUTS, PAIR_INPUTS
 
+RAMPS = (-1.5, -0.5, 0.5, 1.5, 2.5)  # centres, in standard deviations; the traces' long tails are on the high side
+
 
 class Standardise(nn.Module):
     shift: Tensor
@@ -92,6 +94,7 @@ class ClassHead(nn.Module):
     calibration: Tensor
     node_range: Tensor
     class_range: Tensor
+    ramps: Tensor
 
     def __init__(self, config: Config, features: int, classes: int) -> None:
         super().__init__()
@@ -100,11 +103,12 @@ class ClassHead(nn.Module):
         self.standardise = Standardise(facts)
         self.linear = nn.Linear(facts, classes)
         self.embedded = nn.Sequential(nn.Dropout(0.3), nn.Linear(config.width + EIE_WIDTH, hidden))
-        self.factual = nn.Linear(facts, hidden)
+        self.factual = nn.Linear(len(RAMPS) * facts, hidden)
         self.mlp = nn.Sequential(nn.ReLU(), nn.Dropout(0.3), nn.Linear(hidden, hidden // 2), nn.ReLU())
         self.out = nn.Linear(hidden // 2, classes, bias=False)
         nn.init.zeros_(self.out.weight)
         self.register_buffer("calibration", torch.stack([torch.ones(classes), torch.zeros(classes)]))
+        self.register_buffer("ramps", 2 * torch.tensor(RAMPS)[:, None])
         self.register_buffer("node_range", torch.zeros(2, NODE_INPUTS))
         self.register_buffer("class_range", torch.zeros(2, CLASS_INPUTS))
 
@@ -126,5 +130,7 @@ class ClassHead(nn.Module):
     def forward(self, enhanced: Tensor, view: View) -> Tensor:
         """Logits: [Q, classes]."""
         facts = self.standardise(self.facts(view))
-        logits = self.linear(facts) + self.out(self.mlp(self.embedded(enhanced) + self.factual(facts)))
+        # A ramp for each stretch of a fact's range lets the network learn thresholds, as trees do.
+        ramped = (2 * facts[:, None] - self.ramps).clamp(-1, 1).flatten(1)
+        logits = self.linear(facts) + self.out(self.mlp(self.embedded(enhanced) + self.factual(ramped)))
         return torch.addcmul(self.calibration[1], logits, self.calibration[0])

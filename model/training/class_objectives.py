@@ -21,6 +21,7 @@ from model.training.streaming import StreamObjective
 
 BATCH = 256
 CHUNK = 8192
+LINEAR_SHARE = 0.5
 
 
 class Answers(NamedTuple):
@@ -61,6 +62,11 @@ class HeadTuning(Objective):
     ) -> None:
         self.predictor, self.checkpoints, self.train, self.validation = predictor, checkpoints, train, validation
         self.size, self.carried = len(train[1].target), {}
+
+    @torch.no_grad()
+    def start_epoch(self, epoch: int) -> None:
+        if not epoch:  # the whole linear model has been validated by now; beside it, the network would learn only noise
+            self.predictor.class_head.linear.weight *= LINEAR_SHARE
 
     def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
         view, answers = self.train
