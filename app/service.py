@@ -43,6 +43,7 @@ class Service:
         try:
             yield
         finally:
+            self.updater.stopping = True
             updating.cancel()
             await asyncio.gather(updating, return_exceptions=True)
             if self.active.redis:

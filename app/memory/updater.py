@@ -39,6 +39,7 @@ class Updater:
         self.active, self.accuracy = active, LiveAccuracy()
         self.lease: Lease | None = None
         self.wake, self.moved = asyncio.Event(), asyncio.Condition()
+        self.stopping = False  # cancelling is not enough: on Python 3.11 a Redis call can swallow that
         self._audited = self._held_until = 0.0
         self._failing: Build | None = None
         self._unsound: Build | None = None
@@ -61,7 +62,7 @@ class Updater:
     async def _repeat(self, step: Callable[[], Awaitable[object]], pause: float) -> None:
         """Whatever goes wrong, say so once and try again."""
         said = None
-        while True:
+        while not self.stopping:
             try:
                 await step()
                 said = None

@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,6 +7,7 @@ import pytest
 import torch
 
 from app.admin import Retrain, request_training
+from app.memory.updater import Updater
 from app.sql import jobs, versions
 from app.sql.leases import LeaseLostError
 from app.storage import Snapshot
@@ -158,3 +161,19 @@ def test_a_request_does_not_join_a_job_that_began_on_an_older_log(deploy):
     deployment.append(HISTORY[5:9])
     with deployment.database.write() as connection:
         assert request_training(connection, Retrain()).id == 2
+
+
+def test_shutdown_ends_a_step_that_swallowed_its_cancellation(empty, monkeypatch):
+    calls = []
+
+    async def swallowing(_):
+        calls.append(None)
+        if len(calls) > 1:
+            raise asyncio.CancelledError
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(Updater, "_follow", swallowing)
+    with empty.serve(wait=False):
+        until(lambda: calls)
+    assert len(calls) == 1
