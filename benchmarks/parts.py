@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
 import psycopg
 
 from benchmarks import servers, serving
@@ -19,8 +18,7 @@ SECONDS = 5
 
 
 def processor_seconds(children: Sequence[servers.Process]) -> float:
-    roots = [psutil.Process(each.child.pid) for each in children]
-    return sum(sum(each.cpu_times()[:4]) for root in roots for each in (root, *root.children(recursive=True)))
+    return sum(sum(each.cpu_times()[:4]) for child in children for each in child.family())
 
 
 def costs(parts: dict[str, Sequence[servers.Process]], unit: str, rate: Callable[[], float]) -> dict[str, str]:

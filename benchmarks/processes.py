@@ -31,10 +31,6 @@ class Command(Process):
         streams = {"stderr": log.open("a")} if log else {}
         super().__init__([sys.executable, "-m", "cpdg", *map(str, arguments)], env=os.environ | environment, **streams)
 
-    def family(self) -> list[psutil.Process]:
-        me = psutil.Process(self.child.pid)
-        return [me, *me.children(recursive=True)]
-
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             self.child.send_signal(signal.SIGCONT)

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import psutil
 import psycopg
 import redis
 
@@ -60,6 +61,10 @@ class Process:
     def kill(self) -> None:
         self.child.kill()
         self.child.wait()
+
+    def family(self) -> list[psutil.Process]:
+        me = psutil.Process(self.child.pid)
+        return [me, *me.children(recursive=True)]
 
     def __enter__(self) -> Any:
         self.start()
