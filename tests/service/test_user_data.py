@@ -103,7 +103,7 @@ def test_a_backup_of_the_wrong_folder_is_refused(empty, tmp_path):
 
 def test_the_first_format_opens_whole(empty, tmp_path):
     """The fixture was written once, by `python -m tests.make_fixture`. It must never be written again."""
-    shutil.unpack_archive(Path(__file__).parent / "format_1.tar.xz", tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parents[1] / "releases" / "format_1_backup.tar.xz", tmp_path, filter="data")
     expected = [float(line) for line in (tmp_path / "scores.txt").read_text().split()]
     with empty.restore(tmp_path / "backup").serve() as client:
         assert client.post("/score", json={"pairs": PAIRS}).json()["scores"] == pytest.approx(expected, abs=1e-4)
