@@ -5,22 +5,30 @@ from dataclasses import asdict
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
 from sqlalchemy import Connection
 
 from app.errors import ConflictError, InvalidError
-from app.events.schema import Id, one_line
+from app.events.schema import USER, Id, full_id, one_line
 from app.events.times import iso, seconds
-from app.sql import jobs, versions
+from app.events.values import near_miss
+from app.housekeeping import clear_leftovers
+from app.settings import Settings
+from app.sql import jobs, listing, versions
 from app.sql.database import Database
+from app.sql.erasure import Removed
 from app.sql.head import read_head
-from app.storage import Storage
+from app.sql.spelling import read_value
+from app.sql.vocabulary import Vocabulary, Word
 from model.config import ENCODER_SETTINGS, PRESETS, Config
 from model.errors import TrainingError
+from model.events import node_keys
 
 CONFIG = TypeAdapter(Config)
 LABEL_DURATIONS = ("label_delay", "label_horizon")
 DURATIONS = ("interval", *LABEL_DURATIONS)
 LIKELY_DAYS = 60  # a bare number below this was hardly meant as seconds
+SCRUB_SECONDS = 10  # how long an erasure waits for a backup or an export to give way
 NAMES = ("default_label", "pretrain_field", "finetune_field")
 
 
@@ -71,28 +79,20 @@ def request_training(connection: Connection, request: Retrain, encoder: tuple[st
     config = make_config(base | {key: fixed[key] for key in ENCODER_SETTINGS} if source else base, request.set)
     if source and (changed := [key for key in ENCODER_SETTINGS if getattr(config, key) != fixed[key]]):
         raise InvalidError(f"set: fine-tuning cannot change {', '.join(changed)} of a pre-trained model; train in full")
+    if "default_label" in request.set and config.default_label:
+        word: Word = ("label", config.default_label)
+        if known := Vocabulary(connection, [word]).mistaken_for(word):
+            raise InvalidError(f"set: default_label: {near_miss(config.default_label, known)}")
     return jobs.enqueue(connection, {"config": asdict(config), "encoder": source, "activate": request.activate})
 
 
-def drop_unregistered(database: Database, storage: Storage) -> None:
-    """Delete the files of pruned versions, and of any that a killed trainer left half published."""
-    folders = storage.version_folders()
-    with database.frozen() as connection:
-        kept = {version.version for version in versions.newest_first(connection)}
-        publishing = jobs.count_by_state(connection).get("running", 0)
-    newest = sorted(folders, key=lambda name: -int(name[1:]))[: 1 + publishing] if publishing else []
-    for name in folders.keys() - kept - set(newest):
-        storage.remove(folders[name])
-
-
-def erase(database: Database, storage: Storage, remove: Callable[[Connection], dict[str, int]]) -> dict[str, int]:
-    """Take events out of the log, and delete the snapshots that were made with them."""
+def erase(settings: Settings, database: Database, remove: Callable[[Connection], Removed]) -> Removed:
+    """Take events out of the log, and out of every file that was made with them."""
     with database.write() as connection:
-        removed, erasures, kept = remove(connection), read_head(connection).erasures, versions.newest_first(connection)
-    for version in kept:
-        storage.drop_snapshots(version.version, (erasures, 0))
-    drop_unregistered(database, storage)
-    database.scrub()
+        removed = remove(connection)
+        database.note_scrub_needed()
+    database.scrub(SCRUB_SECONDS)
+    clear_leftovers(settings, database)
     return removed
 
 
@@ -109,7 +109,7 @@ def show_job(job: jobs.Job) -> dict[str, Any]:
 def show_versions(connection: Connection) -> list[dict[str, Any]]:
     active = read_head(connection).version
     return [
-        _shown(version, ("snapshot",), ("created", "activated", "trained_through"))
+        _shown(version, ("snapshot", "ordered"), ("created", "activated", "trained_through"))
         | {"active": version.version == active}
         for version in versions.newest_first(connection)
     ]
@@ -117,3 +117,14 @@ def show_versions(connection: Connection) -> list[dict[str, Any]]:
 
 def show_import(row: Any) -> dict[str, Any]:
     return _shown(row, ("fingerprint", "contents", "shift"), ("started",))
+
+
+def show_events(connection: Connection, node: str | None, oldest: bool, count: int) -> list[dict[str, Any]]:
+    """The newest or the oldest events, of the whole log or of one node, with the offsets by which to delete them."""
+    bipartite = read_head(connection).bipartite
+    key = None
+    if node is not None:
+        node = read_value(connection, bipartite, "node", node)
+        key = int(node_keys([full_id(node, USER, bipartite)])[0])
+    rows = listing.events_at_an_end(connection, key, oldest, count)
+    return [_shown(row, (), ("time",)) | {"features": row.features and from_json(row.features)} for row in rows]

@@ -1,51 +1,47 @@
 """Writes events, or the serving model's answers for all nodes, to Parquet or CSV."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-import duckdb
 import numpy as np
-from pydantic_core import to_json
+from sqlalchemy import Connection
 
-from app.errors import InvalidError, UnavailableError
-from app.events.files.sheet import identifier, literal
+from app.errors import UnavailableError
 from app.events.times import iso
+from app.export_files import EVENT_COLUMNS, NUMBER, TEXT, check_target, write_table
 from app.memory.active import NO_MODEL, Active
 from app.serving.answers import answer, class_probabilities, embeddings, question_of
 from app.serving.moments import query_time
+from app.serving.queries import counts_waiting_labels
 from app.serving.recommend import Recommender
+from app.serving.roles import require_links
+from app.serving.waiting import WaitingLabels
 from app.settings import Settings
 from app.sql import listing, nodes
 from app.sql.database import Database
+from app.sql.head import read_head
+from app.sql.long_reads import Show, read_whole
+from model.events import NOTHING, Events
+from model.labels.known import apply_log
 
 Kind = Literal["events", "embeddings", "classes", "recommendations"]
-Show = Callable[[str, float], None]
 Table = tuple[dict[str, str], Iterator[tuple[Any, ...]]]  # the columns' names and types, and the rows
 
-TEXT, NUMBER = "VARCHAR", "DOUBLE"
-FORMULA = r"^[=+\-@\t\r]"
-NEGATIVE = r"-\d+(\.\d+)?"
 
+def _events(connection: Connection, show: Show) -> Table:
+    columns = dict.fromkeys(EVENT_COLUMNS, TEXT) | {"time": "TIMESTAMPTZ"}
+    if no_dst := read_head(connection).no_dst:
+        del columns["dst"]
 
-def _events(database: Database, show: Show) -> Table:
     def rows() -> Iterator[tuple[Any, ...]]:
-        with database.frozen() as connection:
-            for done, page in listing.event_pages(connection):
-                show("exporting", done)
-                yield from ((src, dst, iso(time), *rest) for src, dst, time, *rest in page)
+        for done, page in listing.event_pages(connection):
+            show("exporting", done)
+            for src, dst, time, *rest in page:
+                yield (src, iso(time), *rest) if no_dst else (src, dst, iso(time), *rest)
 
-    return {
-        "src": TEXT,
-        "dst": TEXT,
-        "time": "TIMESTAMPTZ",
-        "id": TEXT,
-        "features": TEXT,
-        "label": TEXT,
-        "field": TEXT,
-    }, rows()
+    return columns, rows()
 
 
 def _answers(settings: Settings, database: Database, kind: Kind, k: int, exclude_seen: bool, show: Show) -> Table:
@@ -54,10 +50,18 @@ def _answers(settings: Settings, database: Database, kind: Kind, k: int, exclude
     if not active.head.version:
         raise UnavailableError(NO_MODEL)
     show("rebuilding node memory", 0)
-    build = active.build = loop.run_until_complete(active.make_build(active.head.version, 0))
+    build = active.build = loop.run_until_complete(active.make_build(active.head.version, 0, in_order=True))
     predictor, table, time, recommender = build.predictor, build.table, query_time(build, None), Recommender(active)
     traces = table.traces[: len(table) + 1]
-    wanted = np.flatnonzero(traces["count"] if kind == "embeddings" else traces["count_as"][:, 1])
+    seen, sources = traces["count"] > 0, traces["count_as"][:, 1] > 0
+    if kind == "classes":
+        question = question_of(predictor)
+        wanted = np.flatnonzero(sources if question.learned_sources else seen & ~sources)
+        if counts_waiting_labels(build) and (due := loop.run_until_complete(WaitingLabels(active).due(build, time))):
+            apply_log(predictor, table, Events(NOTHING, NOTHING, NOTHING), due)
+    else:
+        require_links(predictor)
+        wanted = np.flatnonzero(seen if kind == "embeddings" else sources)
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for start in range(0, len(wanted), 1000):
@@ -88,41 +92,12 @@ def _answers(settings: Settings, database: Database, kind: Kind, k: int, exclude
 
 
 def export(
-    settings: Settings, database: Database, kind: Kind, path: Path, k: int, exclude_seen: bool, show: Show
+    settings: Settings, database: Database, kind: Kind, path: Path, k: int, exclude_seen: bool, force: bool, show: Show
 ) -> int:
-    """Returns the number of rows. In CSV, text that a spreadsheet would run gets a leading apostrophe."""
-    parquet = path.suffix.lower() == ".parquet"
-    if not parquet and not path.name.lower().endswith((".csv", ".csv.gz")):
-        raise InvalidError(f"{path}: the name must end in .parquet, .csv or .csv.gz")
-    if not path.parent.is_dir():
-        raise InvalidError(f"{path.parent}: there is no such folder")
-    columns, rows = (
-        _events(database, show) if kind == "events" else _answers(settings, database, kind, k, exclude_seen, show)
-    )
-    with (
-        TemporaryDirectory(prefix=".cpdg-", dir=path.parent) as scratch,
-        duckdb.connect(f"{scratch}/rows.duckdb") as duck,
-    ):
-        keys, spool, draft = (
-            [f"c{at}" for at in range(len(columns))],
-            Path(scratch, "rows.json"),
-            Path(scratch, f"draft{path.suffix}"),
+    """Returns the number of rows."""
+    check_target(path, force=force)
+    if kind == "events":
+        return read_whole(
+            database, show, lambda connection, show: write_table(*_events(connection, show), path, settings.folder())
         )
-        with spool.open("wb") as file:
-            file.writelines(to_json(dict(zip(keys, row, strict=True))) + b"\n" for row in rows)
-        shown = []
-        for key, (name, type_name) in zip(keys, columns.items(), strict=True):
-            risky = f"regexp_matches({key}, {literal(FORMULA)}) AND NOT regexp_full_match({key}, {literal(NEGATIVE)})"
-            value = f"CASE WHEN {risky} THEN '''' || {key} ELSE {key} END" if type_name == TEXT and not parquet else key
-            shown.append(f"{value} AS {identifier(name)}")
-        source = (
-            f"read_json({literal(spool)}, format='newline_delimited', "
-            f"columns={dict(zip(keys, columns.values(), strict=True))})"
-        )
-        duck.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        ((count,),) = duck.execute(
-            f"COPY (SELECT {', '.join(shown)} FROM {source}) TO {literal(draft)} (FORMAT "
-            f"{'parquet' if parquet else 'csv'})"
-        ).fetchall()
-        draft.replace(path)
-    return int(count)
+    return write_table(*_answers(settings, database, kind, k, exclude_seen, show), path, settings.folder())

@@ -3,29 +3,35 @@
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import filelock
 from sqlalchemy import Connection
 
 from app.errors import ConflictError, InvalidError
 from app.events.files.events import event_chunks
 from app.events.files.options import Options
 from app.events.files.reader import Rows, open_rows
-from app.events.times import TOLERANCE, now
+from app.events.values import Role
+from app.import_checks import Existing, check_events, check_names, check_shared_ids
+from app.import_times import choose_shift, refuse_outliers
 from app.settings import Settings
-from app.sql import imports
-from app.sql.append import Batch, Receipt, append_events
+from app.sql import claims, imports
+from app.sql.append import Batch, Receipt, append_events, id_taken
 from app.sql.database import Database
-from app.sql.head import read_head
+from app.sql.head import Head, change_head, lock_head, read_head
 from app.sql.labels import append_labels
-from model.events import SECOND
+from app.sql.long_reads import Show
+from app.sql.matching import Matcher
+from app.sql.reach import Reach
+from app.sql.replacing import replace_events
+from app.sql.spelling import stored_as_written
+from model.events import DAY
 
 ROWS_A_TRANSACTION = 10_000
 REJECTIONS_LISTED = 5
-DAY = 86400 * SECOND
-
-Show = Callable[[str, float], None]  # what is being done, and the share of it that is
 
 
 @dataclass(frozen=True)
@@ -36,86 +42,155 @@ class Importer:
     show: Show
     shift_to_now: bool = False
     allow_gap: bool = False
+    existing: Existing = "ask"
     dry_run: bool = False
 
     def run(self, files: Sequence[Path], labels: Path | None) -> list[dict[str, Any]]:
         """Every file is checked before anything is stored."""
-        with self.database.read() as connection:
-            bipartite, earlier = read_head(connection).bipartite, imports.listed(connection)
-        bipartite = self.settings.bipartite if bipartite is None else bipartite
         with contextlib.ExitStack() as stack:
-            opened = [self._open(stack, path, self.options, labels=False) for path in files]
-            for rows in opened:
-                bipartite = rows.is_bipartite(bipartite)
+            stack.enter_context(filelock.FileLock(self.settings.folder() / "import.lock"))  # Two might overlap.
+            head = self._head()
+            options = replace(self.options, no_dst=self.options.no_dst or head.no_dst)
+            if options.no_dst and not head.no_dst and head.events:
+                raise InvalidError("--no-dst: this log's events have destinations; use another data folder")
+            of_events = [self._open(stack, head, path, options, labels=False) for path in files]
+            opened = list(of_events)
             if labels:  # with events beside it, these options speak of their file
-                options = replace(self.options, time=None, label=None, where=None) if files else self.options
-                opened.append(self._open(stack, labels, options, labels=True))
-            shift = self._shift(opened, next((row.shift for row in earlier if row.shift and row.stored), 0))
-            about = {"bipartite": bipartite, "dry_run": self.dry_run, "shifted_by_days": round(shift / DAY, 3)}
+                for_labels = replace(options, time=None, label=None, where=None, sheet=None) if files else options
+                opened.append(self._open(stack, head, labels, for_labels, labels=True))
+            head.bipartite = self.settings.bipartite if head.bipartite is None else head.bipartite
+            head.no_dst = options.no_dst
+            shift = self._place_in_time(head, of_events, opened)
+            for rows in of_events:
+                head.bipartite = rows.is_bipartite(head.bipartite)
+            found = self._check(head, of_events, opened, shift)
+
+            about = {"bipartite": head.bipartite, "dry_run": self.dry_run, "shifted_by_days": round(shift / DAY, 3)}
             return [
-                rows.summary() | about | ({} if self.dry_run else self._store(rows, shift, bipartite))
+                rows.summary() | about | (found.get(rows, {}) if self.dry_run else self._store(head, rows, shift))
                 for rows in opened
             ]
 
-    def _open(self, stack: contextlib.ExitStack, path: Path, options: Options, *, labels: bool) -> Rows:
+    def _head(self, like: Head | None = None) -> Head:
+        """The log's head as it is now, with the shape that this import gives the log."""
+        with self.database.read() as connection:
+            head = read_head(connection)
+        return replace(head, bipartite=like.bipartite, no_dst=like.no_dst) if like else head
+
+    def _open(self, stack: contextlib.ExitStack, head: Head, path: Path, options: Options, *, labels: bool) -> Rows:
+        def stored(role: Role, texts: set[str]) -> set[str]:
+            with self.database.read() as connection:
+                return stored_as_written(connection, head.bipartite, role, texts)
+
         self.show(f"reading {path.name}", 0)
-        rows = stack.enter_context(open_rows(path, options, labels=labels, any_time=self.shift_to_now))
-        if not self.dry_run:
+        return stack.enter_context(open_rows(path, options, labels=labels, any_time=self.shift_to_now, stored=stored))
+
+    def _place_in_time(self, head: Head, of_events: list[Rows], opened: list[Rows]) -> int:
+        """Returns the shift. Outliers go first, so that they cannot set it."""
+        with self.database.read() as connection:
+            earlier = next((row.shift for row in imports.listed(connection) if row.shift and row.stored), 0)
+        if not self.shift_to_now:
+            choose_shift(opened, earlier, shift_to_now=False)
+        if not self.allow_gap:
+            with self.database.read() as connection:
+                refuse_outliers(of_events, None if self.shift_to_now else Reach(connection, head))
+        for rows in () if self.dry_run else opened:
             rows.require_usable()
-        if "packed" in rows.mapping.roles:  # these features are checked only as they are read
-            for _ in event_chunks(rows, ROWS_A_TRANSACTION):
-                pass
-        return rows
+        return choose_shift(opened, earlier, shift_to_now=self.shift_to_now)
 
-    def _shift(self, opened: list[Rows], earlier: int) -> int:
-        """All of a log's old files must move by one amount, or their times would no longer match."""
-        newest = max((rows.last for rows in opened if rows.last is not None), default=None)
-        if not earlier:
-            with_events = any("src" in rows.roles for rows in opened)
-            return now() - newest if self.shift_to_now and newest is not None and with_events else 0
-        fits, moved = newest is None or newest + earlier <= now() + TOLERANCE, f"{earlier / DAY:,.1f} days"
-        if self.shift_to_now and not fits:
-            raise InvalidError(
-                f"earlier imports were shifted by {moved}, which would put this file in the future: "
-                "undo them, and import all the files in one command"
+    def _check(self, head: Head, of_events: list[Rows], opened: list[Rows], shift: int) -> dict[Rows, dict[str, int]]:
+        with self.database.read() as connection:
+            check_names(connection, head, opened)
+        if self.existing in ("ask", "append") and not self.options.skip_bad_rows:
+            check_shared_ids(of_events)
+        found = {}
+        for rows in of_events:
+            self.show(f"checking {rows.path.name}", 0)
+            if self._done_before(head, rows, shift):
+                found[rows] = {"matched": rows.count, "differing": 0}
+            else:
+                found[rows] = check_events(self.database, head, rows, shift, self.existing)
+        return found
+
+    def _done_before(self, head: Head, rows: Rows, shift: int) -> int | None:
+        """The number of an import that stored exactly these rows, if the log has not been rewritten since."""
+        with self.database.read() as connection:
+            earlier = imports.find(connection, rows.fingerprint)
+        if not earlier or self.existing == "append":
+            return None
+        if earlier.shift != shift and earlier.stored:
+            raise ConflictError(
+                f"{rows.path}: these events are already import {earlier.id}, with another shift in time. "
+                f"To move them, first run `cpdg undo-import {earlier.id}`"
             )
-        if not self.shift_to_now and fits and newest is not None and earlier > DAY:
-            raise InvalidError(f"earlier imports were shifted by {moved}, and this file is as old: add --shift-to-now")
-        return earlier * self.shift_to_now
+        return int(earlier.id) if earlier.contents == f"{rows.contents} {head.erasures}" else None
 
-    def _store(self, rows: Rows, shift: int, bipartite: bool | None) -> dict[str, Any]:
-        of_events = "src" in rows.roles
+    def _store(self, checked: Head, rows: Rows, shift: int) -> dict[str, Any]:
+        head, of_events = self._head(checked), "src" in rows.roles
+        if of_events and (number := self._done_before(head, rows, shift)):
+            return _outcome(number, Receipt(duplicates=rows.count))
+        if of_events and head.offset != checked.offset:  # An earlier file of this command may overlap this one.
+            check_events(self.database, head, rows, shift, self.existing)
         with self.database.write() as connection:
-            record = imports.begin(
-                connection, str(rows.path), rows.fingerprint(), rows.contents(), shift, resume=of_events
-            )
-        done = record.rows_read
-        chunks: Iterable[Any] = (
-            event_chunks(rows, ROWS_A_TRANSACTION, done, shift) if of_events else rows.read(ROWS_A_TRANSACTION)
-        )
+            append = self.existing == "append" and of_events
+            record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
+        if of_events:
+            matcher = Matcher(head, shift, by_id_only=append)
+            chunks: Iterable[Any] = event_chunks(rows, ROWS_A_TRANSACTION, record.rows_read, shift)
+            store: Callable[[Connection, Any], Receipt] = partial(self._store_events, matcher, record.id)
+        else:
+            chunks, store = rows.read(ROWS_A_TRANSACTION), partial(self._store_labels, shift, record.id)
 
-        def append(connection: Connection, chunk: Any) -> Receipt:
-            if not of_events:
-                for row in chunk:
-                    row |= {role: row[role] + shift for role in ("time", "known") if row.get(role) is not None}
-                return append_labels(connection, chunk, record.id)
-            batch = Batch(chunk, atomic=False, allow_gap=self.allow_gap or self.shift_to_now, imported=record.id)
-            (receipt,) = append_events(connection, [batch], bipartite)
-            for _, error in receipt.refused:
-                if not (isinstance(error, ConflictError) and self.options.skip_bad_rows):
-                    stored = f"The first {done:,} rows are stored, and the same command goes on from there"
-                    raise InvalidError(f"{rows.path}: {error}. {stored}")
-            return receipt
-
-        outcome = {"import": record.id, "accepted": 0, "duplicates": done, "rejected": 0, "rejections": []}
+        total, done, rejected = Receipt(duplicates=record.rows_read), record.rows_read, 0
         for chunk in chunks:
             self.show(f"storing {rows.path.name}", done / rows.count)
             with self.database.write() as connection:
-                receipt, end = append(connection, chunk), done + len(chunk)
-                imports.move_on(connection, record.id, done, end, receipt.accepted, finished=end == rows.count)
-            done = end
-            outcome["accepted"] += receipt.accepted
-            outcome["duplicates"] += receipt.duplicates
-            outcome["rejected"] += len(receipt.refused)
-            outcome["rejections"] = [*outcome["rejections"], *(str(e) for _, e in receipt.refused)][:REJECTIONS_LISTED]
-        return outcome
+                receipt = store(connection, chunk)
+                if of_events and receipt.refused and not self.options.skip_bad_rows:
+                    stored = f"The first {done:,} rows are stored, and the same command goes on from there"
+                    raise InvalidError(f"{rows.path}: {receipt.refused[0][1]}. {stored}")
+                imports.move_on(connection, record.id, done, done + len(chunk), receipt.accepted)
+            total.add(receipt)
+            total.refused = [*total.refused, *receipt.refused][:REJECTIONS_LISTED]
+            done, rejected = done + len(chunk), rejected + len(receipt.refused)
+        with self.database.write() as connection:
+            whole = not rejected and self.existing != "skip"
+            imports.finish(connection, record.id, f"{rows.contents} {lock_head(connection).erasures}" * whole)
+        return _outcome(record.id, total) | {"rejected": rejected}
+
+    def _store_events(self, matcher: Matcher, number: int, connection: Connection, chunk: Any) -> Receipt:
+        if not lock_head(connection).events:
+            change_head(connection, no_dst=matcher.head.no_dst)
+        new, same, differing, erased = matcher.sort(connection, chunk)
+        batch = Batch(new, atomic=False, allow_gap=True, imported=number)  # The whole file's times were judged at once.
+        (receipt,) = append_events(connection, [batch], matcher.head.bipartite)
+        if self.existing == "replace" and differing:
+            replace_events(connection, differing)
+            receipt.replaced = len(differing)
+        elif self.existing == "skip":
+            receipt.duplicates += len(differing)
+        elif differing:
+            receipt.refused += [(0, id_taken(match.stored.id or match.event["src"])) for match in differing]
+            differing = []
+        theirs = [match.stored.offset for match in same + differing if match.stored.imported not in (None, number)]
+        claims.add(connection, number, theirs)
+        receipt.duplicates, receipt.erased = receipt.duplicates + len(same), receipt.erased + erased
+        return receipt
+
+    def _store_labels(self, shift: int, number: int, connection: Connection, chunk: Any) -> Receipt:
+        for row in chunk:
+            row |= {role: row[role] + shift for role in ("time", "known") if row.get(role) is not None}
+        return append_labels(connection, chunk, number, allow_gap=self.allow_gap)
+
+
+def _outcome(number: int, total: Receipt) -> dict[str, Any]:
+    return {
+        "import": number,
+        "accepted": total.accepted,
+        "duplicates": total.duplicates,
+        "replaced": total.replaced,
+        "erased": total.erased,
+        "unknown_features": sorted(total.unknown_features),
+        "rejected": 0,
+        "rejections": [str(error) for _, error in total.refused],
+    }

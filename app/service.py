@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from app.errors import UnavailableError
 from app.events.times import iso
+from app.housekeeping import open_database
 from app.memory.active import Active
 from app.memory.updater import Updater
 from app.serving.ingest import Ingest
@@ -18,13 +19,12 @@ from app.serving.queries import Queries
 from app.serving.recommend import Recommender
 from app.settings import Settings
 from app.sql import jobs, versions
-from app.sql.database import Database
 from app.sql.head import read_head
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
-        self.database = Database.of(settings)
+        self.database = open_database(settings)
         self.active = Active(settings, self.database)
         self.updater = Updater(self.active)
         self.ingest, self.queries, self.recommender = (
@@ -56,11 +56,12 @@ class Service:
             applied = await self.active.applied_offset()
         except UnavailableError as error:
             problem = str(error)
-        model = self.active.build.name.version if self.active.build else None
+        build = self.active.build
+        model = build.name.version if build else None
 
         def read(connection: Connection) -> dict[str, Any]:
             head, accuracy = read_head(connection), self.updater.live_accuracy(connection)
-            tested = versions.get(connection, model).metrics["link"]["auc"] if model else None
+            tested = versions.get(connection, model).metrics.get("link", {}).get("auc") if model else None
             live = accuracy if accuracy and accuracy["model"] == model else {"auc": None, "events": 0}
             return {
                 "events": head.events,
@@ -68,8 +69,11 @@ class Service:
                 "offset": head.offset,
                 "applied_offset": applied,
                 "lag": None if applied is None else head.offset - applied,
+                "in_order": None if build is None else head.late <= build.ordered,
+                "ordered_offset": None if build is None else build.ordered,
                 "newest_event": None if head.newest is None else iso(head.newest),
                 "bipartite": head.bipartite,
+                "no_dst": head.no_dst,
                 "model": model,
                 "ready": applied is not None,
                 "problem": problem,

@@ -7,10 +7,13 @@ import secrets
 from pathlib import Path
 from typing import Annotated, Self
 
+from dotenv import dotenv_values
 from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from app.errors import InvalidError
 from app.events.times import Duration
+from app.events.values import loosely
 
 NO_FILE = "CPDG_IGNORE_ENV_FILE"
 
@@ -57,7 +60,13 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls) -> Self:
-        return cls(_env_file=None) if os.environ.get(NO_FILE) else cls()
+        """A mistyped name is refused: CPDG_APIKEY would otherwise leave the API without its key."""
+        file = None if os.environ.get(NO_FILE) else ".env"
+        known = {loosely(name): name for name in (f"CPDG_{field.upper()}" for field in cls.model_fields)}
+        for name in [*os.environ, *(dotenv_values(file) if file else ())]:
+            if (meant := known.get(loosely(name), name)) not in (name, name.upper()):
+                raise InvalidError(f"{name} is not a setting; did you mean {meant}?")
+        return cls(_env_file=file)
 
     @property
     def admin_key_file(self) -> Path:

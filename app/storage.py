@@ -4,16 +4,17 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from upath import UPath
 
 from app.settings import Settings
 from model.events import Array
-from model.predictor import Predictor
-from model.state.table import Table
-from model.version import dump_model, dump_records, load_model, load_records
+
+if TYPE_CHECKING:  # Importing torch takes seconds, which commands that only tidy or copy files should not pay.
+    from model.predictor import Predictor
+    from model.state.table import Table
 
 RECORDS_A_PART = 20_000
 
@@ -44,9 +45,13 @@ class Storage:
     def of(cls, settings: Settings) -> Self:
         return cls(UPath(settings.models_url or settings.folder() / "models"))
 
+    @property
+    def is_local(self) -> bool:
+        return self.root.protocol in ("", "file")
+
     def write(self, path: UPath, data: bytes) -> None:
         """Whole or not at all, and on disk before the database is told of it."""
-        if path.protocol not in ("", "file"):
+        if not self.is_local:
             path.write_bytes(data)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,10 +73,14 @@ class Storage:
     def model_file(self, version: str, *, pretrained: bool = False) -> UPath:
         return self.root / version / ("pretrained.safetensors" if pretrained else "model.safetensors")
 
-    def save_model(self, version: str, predictor: Predictor, through: int, *, pretrained: bool = False) -> None:
+    def save_model(self, version: str, predictor: "Predictor", through: int, *, pretrained: bool = False) -> None:
+        from model.version import dump_model
+
         self.write(self.model_file(version, pretrained=pretrained), dump_model(predictor, through))
 
-    def load_model(self, version: str, *, pretrained: bool = False) -> tuple[Predictor, int]:
+    def load_model(self, version: str, *, pretrained: bool = False) -> tuple["Predictor", int]:
+        from model.version import load_model
+
         return load_model(self.model_file(version, pretrained=pretrained).read_bytes())
 
     def version_folders(self) -> dict[str, UPath]:
@@ -83,7 +92,9 @@ class Storage:
     def snapshots(self, version: str) -> UPath:
         return self.root / version / "snapshots"
 
-    def save_snapshot(self, version: str, table: Table, offset: int, erasures: int) -> Snapshot:
+    def save_snapshot(self, version: str, table: "Table", offset: int, erasures: int) -> Snapshot:
+        from model.version import dump_records
+
         starts = range(1, len(table) + 1, RECORDS_A_PART)
         snapshot = Snapshot(offset, erasures, len(starts), os.urandom(4).hex())
         for part, start in enumerate(starts):
@@ -92,6 +103,8 @@ class Storage:
         return snapshot
 
     def load_snapshot(self, version: str, snapshot: Snapshot) -> Iterator[Array]:
+        from model.version import load_records
+
         for part in range(snapshot.parts):
             yield load_records((self.snapshots(version) / snapshot.name / f"{part}.safetensors").read_bytes())
 
@@ -108,6 +121,7 @@ class Storage:
     def drop_snapshots(self, version: str, before: tuple[int, int]) -> None:
         """Remove those from before this (erasures, offset)."""
         for folder in self.children(self.snapshots(version)):
-            snapshot = Snapshot.named(folder.name)
-            if (snapshot.erasures, snapshot.offset) < before:
-                self.remove(folder)
+            if re.fullmatch(r"\d+-\d+-\d+-\w+", folder.name):
+                snapshot = Snapshot.named(folder.name)
+                if (snapshot.erasures, snapshot.offset) < before:
+                    self.remove(folder)

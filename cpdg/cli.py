@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cpdg import data, models, running
+from cpdg import data, erasing, models, running
 from model.errors import CpdgError
 
 cli = typer.Typer(
@@ -22,7 +22,8 @@ cli = typer.Typer(
 COMMANDS: list[Callable[..., None]] = [
     *(running.demo, running.serve, running.worker, data.import_),
     *(models.train, models.evaluate, models.models, models.activate, models.rollback),
-    *(data.export, data.imports, data.undo_import, data.erase, data.backup, data.restore),
+    *(data.export, data.events, data.labels, data.imports, data.backup, data.restore),
+    *(erasing.undo_import, erasing.delete_event, erasing.erase),
 ]
 for command in COMMANDS:
     cli.command(command.__name__.strip("_").replace("_", "-"))(command)

@@ -13,22 +13,38 @@ from cpdg.shared import Json, open_log, reads_files
 
 @reads_files
 def import_(
-    files: Annotated[list[Path] | None, Argument(help="CSV, TSV, space-separated, JSON Lines or Parquet.")] = None,
+    files: Annotated[
+        list[Path] | None, Argument(help="CSV, TSV, space-separated, JSON Lines, Parquet or a workbook.")
+    ] = None,
     *,
     labels: Annotated[Path | None, Option(help="A file of labels, stored after the events.")] = None,
     shift_to_now: Annotated[bool, Option("--shift-to-now", help="Move all times so that the newest is now.")] = False,
-    allow_gap: Annotated[bool, Option("--allow-gap", help="Accept events over a year past the newest.")] = False,
+    allow_gap: Annotated[bool, Option("--allow-gap", help="Accept times far outside the rest of the log.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Give events that the log has the file's values.")] = False,
+    skip_existing: Annotated[
+        bool, Option("--skip-existing", help="Leave events that the log has as they are.")
+    ] = False,
+    append: Annotated[
+        bool, Option("--append", help="Store rows as further events, even if the log has the like.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the summary and store nothing.")] = False,
     as_json: Json = False,
     options: Options,
 ) -> None:
     """Append files of events or labels to the log."""
+    from app.import_checks import Existing
     from app.importer import Importer
 
     if not files and not labels:
         raise InvalidError("name a file of events, or one of labels with --labels")
+    if replace + skip_existing + append > 1:
+        raise InvalidError("give only one of --replace, --skip-existing and --append")
+    if not labels and (options.node or options.event or options.known):
+        raise InvalidError("--node, --event and --known name columns in a file of labels: give one with --labels")
+    existing: Existing = "replace" if replace else "skip" if skip_existing else "append" if append else "ask"
     with progress() as show:
-        summaries = Importer(*open_log(), options, show, shift_to_now, allow_gap, dry_run).run(files or [], labels)
+        importer = Importer(*open_log(), options, show, shift_to_now, allow_gap, existing, dry_run)
+        summaries = importer.run(files or [], labels)
     totals = {
         name: sum(summary.get(name, 0) for summary in summaries) for name in ("accepted", "duplicates", "rejected")
     }
@@ -40,13 +56,14 @@ def export(
     file: Annotated[Path, Argument(help="Ends in .parquet, .csv or .csv.gz.")],
     k: Annotated[int, Option("--k", "-k", min=1, max=1000, help="Recommendations for each source.")] = 10,
     exclude_seen: Annotated[bool, Option("--exclude-seen", help="Recommend only what is new to the source.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace the file even if it is not an earlier export.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write the events, or answers for all nodes, to a file."""
     from app import exporter
 
     with progress() as show:
-        rows = exporter.export(*open_log(), what, file, k, exclude_seen, show)
+        rows = exporter.export(*open_log(), what, file, k, exclude_seen, force, show)
     report({"file": str(file), "rows": rows}, as_json, [f"Wrote {rows:,} rows to {file}"])
 
 
@@ -65,55 +82,47 @@ def imports(as_json: Json = False) -> None:
     report({"imports": rows}, as_json, lines or ["Nothing has been imported."])
 
 
-def _erase(as_json: bool, *, node: str | None = None, number: int = 0) -> None:
-    from app import admin
-    from app.sql import erasure
-    from app.storage import Storage
-
-    settings, database = open_log()
-    gone = admin.erase(
-        database,
-        Storage.of(settings),
-        lambda connection: (
-            erasure.undo_import(connection, number) if node is None else erasure.erase_node(connection, node)
-        ),
-    )
-    report(
-        gone,
-        as_json,
-        [f"Erased {gone['events']:,} events and {gone['labels']:,} later labels. Retrain to clear the weights too."],
-    )
-
-
-def undo_import(
-    number: Annotated[int, Argument(min=0, max=2**62, help="As `cpdg imports` shows it.")], as_json: Json = False
+def events(
+    node: Annotated[str | None, Option(help="Only this node's.")] = None,
+    oldest: Annotated[bool, Option("--oldest", help="Begin with the oldest.")] = False,
+    limit: Annotated[int, Option(min=1, max=1000)] = 20,
+    as_json: Json = False,
 ) -> None:
-    """Erase what an import added."""
-    _erase(as_json, number=number)
+    """List the newest events, with their offsets."""
+    from app.admin import show_events
+
+    with open_log()[1].read() as connection:
+        rows = show_events(connection, node, oldest, limit)
+    lines = [
+        "  ".join(filter(None, [f"{row['offset']:>10}", row["time"], row["src"], row["dst"], row["id"], row["label"]]))
+        for row in rows
+    ]
+    report({"events": rows}, as_json, lines or ["There are no such events."])
 
 
-def erase(node: str, as_json: Json = False) -> None:
-    """Erase a node's events and labels for good."""
-    _erase(as_json, node=node)
+def labels(as_json: Json = False) -> None:
+    """Count the labels by class."""
+    from app.sql.standing import count_by_class
+
+    with open_log()[1].read() as connection:
+        counts = count_by_class(connection)
+    lines = [f"{count:>12,}  {name}" for name, count in counts.items()]
+    report({"classes": counts}, as_json, lines or ["There are no labels."])
 
 
 def backup(folder: Annotated[Path, Argument(help="A new folder.")], as_json: Json = False) -> None:
     """Copy the log and the models as of one moment, even while serving."""
     from app.backup import back_up
-    from app.storage import Storage
 
-    settings, database = open_log()
     with progress() as show:
-        counts = back_up(database, Storage.of(settings), folder, show)
+        counts = back_up(*open_log(), folder, show)
     report(counts, as_json, [f"Backed up {counts['events']:,} events and {counts['versions']} versions to {folder}"])
 
 
 def restore(folder: Annotated[Path, Argument(help="Made by `cpdg backup`.")], as_json: Json = False) -> None:
     """Load a backup into an empty deployment, on either database."""
     from app import backup
-    from app.storage import Storage
 
-    settings, database = open_log()
     with progress() as show:
-        counts = backup.restore(database, Storage.of(settings), folder, show)
+        counts = backup.restore(*open_log(), folder, show)
     report(counts, as_json, [f"Restored {counts['events']:,} events and {counts['versions']} versions"])

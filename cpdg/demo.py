@@ -7,7 +7,6 @@ import time
 import urllib.request
 from collections import Counter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from app.admin import Retrain
 from app.errors import InvalidError
@@ -16,6 +15,7 @@ from app.events.files.options import Options
 from app.events.files.reader import open_rows
 from app.events.schema import Event
 from app.events.times import now
+from app.scratch import scratch_folder
 from app.settings import Settings
 from app.sql.append import Batch, append_events
 from app.sql.database import Database
@@ -75,8 +75,8 @@ Ctrl-C stops the demo and deletes its data.""",
 
 def run_demo(port: int) -> None:
     check_address("127.0.0.1", port)
-    with TemporaryDirectory(prefix="cpdg-demo-") as home:
-        settings = Settings.model_construct(home=Path(home))  # none of the user's own settings
+    with scratch_folder("cpdg-demo-") as home:
+        settings = Settings.model_construct(home=home)  # none of the user's own settings
         database = Database.of(settings)
         with progress() as show:
             show("importing CollegeMsg", 0)

@@ -77,6 +77,7 @@ def evaluate(
 
         from app.admin import make_config
         from app.events.files.events import read_file
+        from app.scratch import clear_abandoned
         from model.config import PRESETS
         from model.training import pipeline
         from model.training.watch import Progress, Watch
@@ -85,6 +86,7 @@ def evaluate(
             def note(self, progress: Progress) -> None:
                 show(*training_step(asdict(progress)))
 
+        clear_abandoned()
         config = make_config(PRESETS[preset], wanted)
         data, summary = read_file(file, options)
         source = (
@@ -107,7 +109,10 @@ def models(as_json: Json = False) -> None:
     lines = []
     for version in versions:
         classes = version["metrics"].get("classify", {}).get("auc")
-        figures = f"link AP {version['metrics']['link']['ap']:.4f}" + (f"  class AUC {classes:.4f}" if classes else "")
+        links = version["metrics"].get("link", {}).get("ap")
+        figures = "  ".join(
+            f"{name} {value:.4f}" for name, value in (("link AP", links), ("class AUC", classes)) if value
+        )
         lines.append(f"{'*' if version['active'] else ' '} {version['version']:<6}{version['created'][:19]}  {figures}")
     report({"models": versions}, as_json, lines or ["No model has been trained."])
 

@@ -64,20 +64,34 @@ def file_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for role, columns in summary["columns"].items():
+    typed = [f"{name} ({kind})" for name, kind in summary.get("feature_types", {}).items()]
+    for role, columns in (summary["columns"] | ({"features": typed} if typed else {})).items():
         if columns:
             yield role, columns if isinstance(columns, str) else _some(columns[:12], len(columns))
     filtered, shift = summary["filtered_out"], summary.get("shifted_by_days")
     yield "rows", f"{summary['rows']:,}" + (f", and {filtered:,} filtered out" if filtered else "")
-    if "distinct_src" in summary:
+    if "distinct_dst" in summary:
         kinds = "two kinds of node" if summary["bipartite"] else "one kind of node"
         yield "nodes", f"{summary['distinct_src']:,} sources and {summary['distinct_dst']:,} destinations, {kinds}"
+    elif "distinct_src" in summary:
+        yield "nodes", f"{summary['distinct_src']:,}, and the events have no destination"
     if summary["first"]:
         yield "span", f"{summary['first']} to {summary['last']}" + (f", shifted by {shift:,} days" if shift else "")
     for bad in summary["bad_rows"]:
         yield "unusable", f"{bad['rows']:,}: {bad['reason']} (line {_some(bad['lines'], bad['rows'])})"
+    if "matched" in summary:
+        yield (
+            "matched",
+            f"{summary['matched']:,} are in the log already, {summary['differing']:,} of them with other values",
+        )
     if "import" in summary:
         yield "stored", "{accepted:,} as import {import}; {duplicates:,} were there already".format_map(summary)
+        if summary["replaced"]:
+            yield "replaced", f"{summary['replaced']:,} events now have the file's values"
+        if summary["erased"]:
+            yield "left out", f"{summary['erased']:,} are from before their node was erased"
+        if summary["unknown_features"]:
+            yield "new", f"the serving version does not read {', '.join(summary['unknown_features'][:12])}: retrain"
         if summary["rejected"]:
             yield "rejected", f"{summary['rejected']:,}, such as: {summary['rejections'][0]}"
             if summary["columns"].get("event") and not summary["accepted"] + summary["duplicates"]:
@@ -97,22 +111,29 @@ def _rules(results: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
-    link = metrics["link"]
+    if strays := metrics["events"]["strays"]:
+        yield f"Left out of training, as their times lie far from all the rest: {strays:,} of the events."
+    yield from _link_lines(metrics["link"]) if "link" in metrics else [f"No links: {metrics['no_links']}."]
+    if classes := metrics.get("classify"):
+        yield from _class_lines(classes)
+    else:
+        yield f"No classifier: {metrics['no_classifier']}."
+    rates = "; pre-training {pretrain_events_per_s:,.0f} and fine-tuning {finetune_events_per_s:,.0f} events a second"
+    yield ("{seconds:.0f} s on {device}" + rates * ("link" in metrics)).format_map(metrics["speed"])
+
+
+def _link_lines(link: Mapping[str, Any]) -> Iterator[str]:
     yield "Links"
     parts = {"  new nodes only": link.get("new_nodes"), "  against past partners": link.get("past_partners")}
     yield from _table(f"{link['events']:,} test events", {"CPDG": link, **parts, **_rules(link)}, "auc", "ap")
     if "mrr" in link:
         yield "  MRR {mrr:.4f} and hits@10 {hits_at_10:.4f}, against {ranked_against:,} negatives".format_map(link)
-    if classes := metrics.get("classify"):
-        yield from _class_lines(classes)
-    else:
-        yield f"No classifier: {metrics['no_classifier']}."
-    rates = "pre-training {pretrain_events_per_s:,.0f} and fine-tuning {finetune_events_per_s:,.0f} events a second"
-    yield ("{seconds:.0f} s on {device}; " + rates).format_map(metrics["speed"])
 
 
 def _class_lines(classes: Mapping[str, Any]) -> Iterator[str]:
     yield f"Classes {_some(classes['classes'][:10], len(classes['classes']))}. {classes['question']}"
+    if classes["left_out"]:
+        yield f"  Cases left out, as their classes are too rare to learn: {classes['left_out']:,}. See `cpdg labels`."
     if not classes["examples"]:
         yield "  No labels fell in the test part."
         return

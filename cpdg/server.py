@@ -7,13 +7,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from tempfile import TemporaryDirectory
 
 import uvicorn
 
 from app.errors import InvalidError
+from app.housekeeping import open_database
+from app.scratch import scratch_folder
 from app.settings import Settings, is_loopback
-from app.sql.database import Database
 
 DRAIN_SECONDS = 15
 RESTART_SECONDS = 1
@@ -54,7 +54,7 @@ def run_server(settings: Settings, host: str, port: int, workers: int, *, traine
     if workers > 1 and not settings.redis_url:
         raise InvalidError("several workers must share node memory: set CPDG_REDIS_URL, or use one")
     check_address(host, port)
-    Database.of(settings).close()  # so that a wrong URL or a newer format is one clear line
+    open_database(settings).close()  # so that a wrong URL or a newer format is one clear line
     settings.admin_secret()
     key = "CPDG_ADMIN_KEY" if settings.admin_key else settings.admin_key_file
     print(f"CPDG is starting at http://{host}:{port}; the admin key is in {key}", file=sys.stderr)
@@ -64,7 +64,7 @@ def run_server(settings: Settings, host: str, port: int, workers: int, *, traine
         if trainer:
             stack.enter_context(trainer_beside())
         if workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="cpdg-metrics-"))
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(stack.enter_context(scratch_folder("cpdg-metrics-")))
         uvicorn.run(
             "app.api.factory:create_app",
             factory=True,

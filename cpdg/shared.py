@@ -28,6 +28,11 @@ FILE_OPTIONS = {
     "field": "The column of domains, for field transfer.",
     "features": "Feature columns, as A,B or a pattern such as 'f*'.",
     "categories": "Feature columns to treat as text even where they hold numbers.",
+    "numbers": "Feature columns to treat as numbers even where many cells are not.",
+    "no_dst": "The events have no destination, as in a log of customers, times and amounts.",
+    "delimiter": "The separator, if it is not found by itself.",
+    "quote": "The quote character, or none if quotes are only part of the text.",
+    "sheet": "The sheet of a workbook, by name or by number from 1.",
     "id": "Columns that together name an event, so that overlapping files add nothing twice.",
     "node": "In a file of labels, the column of nodes.",
     "event": "In a file of labels, the column of event ids.",
@@ -35,7 +40,7 @@ FILE_OPTIONS = {
     "bipartite": "Whether sources and destinations are two kinds of node.",
     "where": 'Keep the rows for which this SQL holds, such as "Quantity > 0".',
     "date_order": "How to read 01/02/03.",
-    "time_format": "seconds, milliseconds, microseconds, days, excel, or a strptime pattern.",
+    "time_format": "seconds, milliseconds, microseconds, minutes, hours, days, excel, or a strptime pattern.",
     "decimal": "The decimal mark.",
     "encoding": "The text encoding.",
     "skip_bad_rows": "Leave unusable rows out instead of stopping.",
@@ -56,7 +61,9 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
             field.name,
             inspect.Parameter.KEYWORD_ONLY,
             default=field.default,
-            annotation=Annotated[field.type, Option(help=FILE_OPTIONS[field.name])],
+            annotation=Annotated[
+                field.type, Option(*["--no-dst"] * (field.name == "no_dst"), help=FILE_OPTIONS[field.name])
+            ],
         )
         for field in fields
     ]
@@ -85,7 +92,7 @@ def load_settings() -> "Settings":
 
 
 def open_log() -> tuple["Settings", "Database"]:
-    from app.sql.database import Database
+    from app.housekeeping import open_database
 
     settings = load_settings()
-    return settings, Database.of(settings)
+    return settings, open_database(settings)

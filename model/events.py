@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 Array = NDArray[Any]
 
 SECOND = 1_000_000  # times are whole microseconds since 1970
+DAY = 86400 * SECOND
 NOTHING = np.zeros(0, np.int64)
 NO_EVENT = -1
 UNSTATED = np.iinfo(np.int64).min

@@ -1,59 +1,69 @@
 """Turns events' named numbers and strings into bounded model inputs."""
 
 import math
-import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from model.events import Array, Events
+from model.numbers import MOSTLY, is_missing, read_number, read_plain
 
 MAX_VALUES = 32  # of one string feature; rarer values share a column
 MAX_COLUMNS = 512
 LIMIT = 8.0
 SAMPLE = 200_000
-NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
-def _numbers(events: Events, name: str) -> Array:
+def value_hash(value: str | float) -> str:
+    """How a model knows a category, so that its file holds nobody's text. The number 3 is the category "3"."""
+    return xxh3_128_hexdigest((value if isinstance(value, str) else f"{value:.15g}").encode())
+
+
+def _numbers(events: Events, name: str, read: Callable[[str], float | None]) -> Array:
     """A number that came as text, such as "12.5", is a number all the same."""
     column = events.numbers.get(name, np.full(len(events), np.nan))
     if name not in events.texts:
         return column
     texts = events.texts[name].tolist()
-    parsed = {text: float(text) if text and NUMBER.fullmatch(text) else np.nan for text in set(texts)}
-    return np.where(np.isnan(column), [parsed[text] for text in texts], column)
+    parsed = {text: read(text) if text else None for text in set(texts)}
+    return np.where(np.isnan(column), np.array([parsed[text] for text in texts], np.float64), column)
 
 
-def _is_fraction(text: str | None) -> bool:
-    return bool(text and "." in text and NUMBER.fullmatch(text))
-
-
-def _texts(events: Events, name: str) -> list[str | None]:
-    """And a category that came as the number 3 is the category "3"."""
+def _categories(events: Events, name: str) -> list[str | float | None]:
     texts = events.texts[name].tolist() if name in events.texts else [None] * len(events)
     if name not in events.numbers:
         return texts
-    return [
-        text if math.isnan(n) else f"{n:.15g}" for text, n in zip(texts, events.numbers[name].tolist(), strict=True)
-    ]
+    return [text if math.isnan(n) else n for text, n in zip(texts, events.numbers[name].tolist(), strict=True)]
+
+
+def _is_numeric(events: Events, name: str, texts: Counter[str]) -> bool:
+    """Whether a feature that came as text, in part or in whole, holds amounts. Bare digits alone are codes."""
+    sent_as_numbers = int(np.sum(~np.isnan(events.numbers[name]))) if name in events.numbers else 0
+    readable = [text for text in texts if read_number(text) is not None]
+    if not sent_as_numbers and all(text.isdigit() for text in readable):
+        return False
+    present = sent_as_numbers + sum(count for text, count in texts.items() if not is_missing(text))
+    return sent_as_numbers + sum(texts[text] for text in readable) >= MOSTLY * present
 
 
 @dataclass(frozen=True)
 class FeatureEncoder:
     numbers: dict[str, tuple[float, float, bool]]  # centre, spread, and whether training saw it missing
-    texts: dict[str, list[str]]
+    texts: dict[str, list[str]]  # the hashes of the commonest values
+    plain_numbers_only: bool = False  # It takes a stored "$950" as missing, as it did when it was trained.
 
     @classmethod
     def fit(cls, events: Events) -> Self:
-        numbers, texts = {}, {}
-        # Whole numbers in text may be codes, but fractions are amounts.
-        fractions = {name for name, column in events.texts.items() if any(map(_is_fraction, column[:1000].tolist()))}
-        for name in sorted({*events.numbers, *fractions}):
-            column = _numbers(events, name)
+        counts = {name: Counter(filter(None, column.tolist())) for name, column in sorted(events.texts.items())}
+        amounts = {name for name, texts in counts.items() if _is_numeric(events, name, texts)}
+        numbers = {}
+        for name in sorted({*events.numbers, *amounts}):
+            column = _numbers(events, name, read_number)
             present = column[~np.isnan(column)]
             if len(present):
                 sample = present[:: len(present) // SAMPLE + 1].astype(np.float64).clip(-1e300, 1e300)
@@ -62,10 +72,11 @@ class FeatureEncoder:
                 spread = float(np.median(distances[distances > 0])) if distances.any() else 1.0
                 numbers[name] = (centre, spread, len(present) < len(column))
         room = max(1, min(MAX_VALUES, (MAX_COLUMNS - 2 * len(numbers)) // max(1, len(events.texts)) - 1))
-        for name, column in sorted(events.texts.items()):
-            counts = Counter(value for value in column.tolist() if value is not None)
-            if counts and not (name in numbers and all(map(NUMBER.fullmatch, counts))):
-                texts[name] = [value for value, _ in counts.most_common(room)]
+        texts = {
+            name: [value_hash(value) for value, _ in values.most_common(room)]
+            for name, values in counts.items()
+            if values and name not in amounts
+        }
         return cls(numbers, texts)
 
     @property
@@ -77,8 +88,8 @@ class FeatureEncoder:
         names = []
         for name, (_, _, optional) in self.numbers.items():
             names += [f"{name} (number)", f"{name} (missing)"][: 1 + optional]
-        for name, values in self.texts.items():
-            names += [*(f"{name} = {value}" for value in values), f"{name} (other)"]
+        for name, hashes in self.texts.items():
+            names += [*(f"{name} = {each}" for each in hashes), f"{name} (other)"]
         return names
 
     def encode(self, events: Events) -> Array:
@@ -86,16 +97,19 @@ class FeatureEncoder:
         encoded = np.zeros((len(events), len(self.columns)), np.float32)
         at = 0
         for name, (centre, spread, optional) in self.numbers.items():
-            column = _numbers(events, name)
+            column = _numbers(events, name, read_plain if self.plain_numbers_only else read_number)
             with np.errstate(over="ignore"):
                 encoded[:, at] = np.nan_to_num(np.arcsinh((column - centre) / spread).clip(-LIMIT, LIMIT))
             if optional:
                 encoded[:, at + 1] = np.isnan(column)
             at += 1 + optional
-        for name, values in self.texts.items():
+        for name, hashes in self.texts.items():
             if name in events.texts or name in events.numbers:
-                codes: dict[str | None, int] = {None: -1, **{value: i for i, value in enumerate(values)}}
-                code = np.array([codes.get(value, len(values)) for value in _texts(events, name)], np.int64)
+                values, known = _categories(events, name), {each: code for code, each in enumerate(hashes)}
+                codes = {
+                    value: -1 if value is None else known.get(value_hash(value), len(hashes)) for value in set(values)
+                }
+                code = np.array([codes[value] for value in values], np.int64)
                 encoded[code >= 0, at + code[code >= 0]] = 1
-            at += len(values) + 1
+            at += len(hashes) + 1
         return encoded

@@ -18,6 +18,7 @@ from model.state.index import KeyIndex
 from model.state.stream import Stream
 from model.state.table import Table
 from model.state.view import View
+from model.traces.activity import SEEN
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Question:
     reported: list[str]  # the classes whose known labels are inputs
     at_event: bool  # it learned from nodes just after their events, so it must not be shown the silence since
     through: int  # the time of the newest example that it learned from
+    labels_wait: bool = True  # A label that does not say when it became known is an input only after label_delay.
+    learned_sources: bool = True  # Its examples included nodes that had been a source,
+    learned_destinations: bool = True  # and nodes that had only been a destination.
+    newcomer: list[float] | None = None  # the probabilities for a node in no event, unless it learned from such nodes
 
 
 class Task(nn.Module):
@@ -52,6 +57,7 @@ class Task(nn.Module):
 class Predictor(nn.Module):
     nodes: Tensor  # keys of the known nodes, most frequent first
     destinations: Tensor  # a sample of those that were destinations
+    newcomer_logits: Tensor | None
 
     def __init__(
         self, config: Config, clock: Clock, features: FeatureEncoder, nodes: Array, destinations: Array, vectors: int
@@ -67,11 +73,15 @@ class Predictor(nn.Module):
         self.link_head = LinkHead(config)
         self.question: Question | None = None
         self.no_classifier = ""  # why, when there is no question
+        self.no_links = ""  # why, when the link stage was left out
+        self.two_sided: bool | None = None  # whether no node was both a source and a destination, if that is known
 
     def add_classifier(self, question: Question) -> None:
         self.question = question
         self.classes = Task(self.config, self.columns, len(self.nodes)).to(self.nodes.device)
         self.class_head = ClassHead(self.config, self.columns, len(question.classes)).to(self.nodes.device)
+        logits = torch.tensor(question.newcomer, device=self.nodes.device).log() if question.newcomer else None
+        self.register_buffer("newcomer_logits", logits, persistent=False)
 
     def table(self, window: int = MAX_WINDOW) -> Table:
         return Table(self.known, self.memory.size, self.nodes.device, window)
@@ -92,8 +102,11 @@ class Predictor(nn.Module):
 
     def classify(self, view: View, fused: Tensor | None = None) -> Tensor:
         """Logits of each query's one node: [Q, classes]."""
-        view = self.class_head.within_ranges(view)
-        return self.class_head(join(self.classes(view, fused)), view)
+        clamped = self.class_head.within_ranges(view)
+        logits = self.class_head(join(self.classes(clamped, fused)), clamped)
+        if self.newcomer_logits is None:
+            return logits
+        return torch.where(view.node_inputs[:, :, SEEN] > 0, logits, self.newcomer_logits)
 
 
 @dataclass(frozen=True)

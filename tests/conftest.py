@@ -78,3 +78,12 @@ def one_client(deploy, trained_backup):
     """For what does not depend on the stores."""
     with deploy().restore(trained_backup).serve() as client:
         yield client
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(rows, header="src,dst,time", name="events.csv"):
+        (tmp_path / name).write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
+        return tmp_path / name
+
+    return write

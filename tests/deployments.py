@@ -17,7 +17,7 @@ from app.api.factory import create_app
 from app.events.schema import EVENT
 from app.events.times import parse_time
 from app.settings import Settings
-from app.sql import jobs, versions
+from app.sql import jobs
 from app.sql.append import Batch, append_events
 from app.sql.database import Database
 from app.sql.head import read_head
@@ -26,8 +26,8 @@ from app.storage import Storage
 from benchmarks.servers import until
 from benchmarks.streams import shop
 from cpdg.cli import cli
-from model.events import node_keys
-from model.labels.known import reports
+from model.events import UNSTATED, node_keys
+from model.labels.known import known_at, reports
 from model.state.replay import apply, look
 from workers.job import attempt
 
@@ -57,11 +57,11 @@ class Deployment:
         deployment = cls(folder / "home")
         deployment.append(HISTORY)
         deployment.train(label_inputs=True, pretrain_epochs=3)
-        backup.back_up(deployment.database, deployment.storage, folder / "backup", lambda *_: None)
+        backup.back_up(deployment.settings, deployment.database, folder / "backup", lambda *_: None)
         return folder / "backup"
 
     def restore(self, folder):
-        backup.restore(self.database, self.storage, folder, lambda *_: None)
+        backup.restore(self.settings, self.database, folder, lambda *_: None)
         return self
 
     def append(self, events):
@@ -103,6 +103,10 @@ class Deployment:
 
         until(caught_up)
 
+    def await_order(self, client):
+        """Until memory has all of the log, in time order."""
+        until(lambda: self.await_version(client) or client.get("/status", headers=ADMIN).json()["in_order"])
+
     def command(self, *arguments):
         """Runs `cpdg` in this process. A user's mistake is raised."""
         result = CliRunner().invoke(
@@ -117,27 +121,30 @@ class Deployment:
 
 
 @torch.no_grad()
-def offline(deployment, pairs, time):
+def offline(deployment, pairs, time, ordered):
     """Scores, and the sources' class probabilities, by one replay from nothing with no snapshot or store.
 
-    What the version was trained on is applied in time order, and the rest in the log's.
+    Events up to the offset `ordered` are applied in time order, and the rest in the log's. As in the evaluator, a label
+    that does not say when it became known counts once its delay is over.
     """
     head = deployment.head()
-    with deployment.database.read() as connection:
-        trained_on = versions.get(connection, head.version).offset
     predictor, _ = deployment.storage.load_model(head.version)
-    earlier, whole = (read_dataset(deployment.database, end) for end in (trained_on, head.offset))
+    earlier, whole = (read_dataset(deployment.database, end) for end in (ordered, head.offset))
+    question, labels, asked = predictor.question, whole.labels, parse_time(time)
+    if question and question.labels_wait:
+        moment = head.newest if question.at_event else asked
+        labels = labels[(labels.known != UNSTATED) | (known_at(labels, predictor.config) < moment)]
     table = predictor.table()
     apply(predictor, table, predictor.stream(table, earlier.in_time_order().events))
     rest = predictor.stream(table, whole.events[len(earlier.events) :])
-    apply(predictor, table, rest._replace(reports=reports(predictor, table, whole.labels)))
+    apply(predictor, table, rest._replace(reports=reports(predictor, table, labels)))
 
     rows = table.admit(node_keys(name for pair in pairs for name in pair).reshape(-1, 2))
-    times = np.full(len(rows), parse_time(time))
+    times = np.full(len(rows), asked)
     scores = predictor.link(look(predictor, table, rows, times)).sigmoid()[:, 0].numpy()
-    if not predictor.question:
+    if not question:
         return scores, None
-    if predictor.question.at_event:
+    if question.at_event:
         times = np.where(table.traces["count"][rows[:, 0]], table.traces["last"][rows[:, 0]], times)
     return scores, predictor.classify(look(predictor, table, rows[:, :1].copy(), times)).softmax(1).numpy()
 
@@ -146,16 +153,28 @@ PAIRS = [[f"u{user}", f"i{item}"] for user in range(0, 70, 3) for item in (0, 7,
 
 
 def assert_parity(client, pairs=PAIRS, deployment=None):
-    live = client.post("/score", json={"pairs": pairs}, headers=ADMIN).raise_for_status().json()
-    scores, probabilities = offline(deployment or client.deployment, pairs, live["time"])
+    """It holds whether or not late events have been put in order yet, so it asks again if that happens meanwhile."""
+    deployment = deployment or client.deployment
+    has_classes = deployment.storage.load_model(deployment.head().version)[0].question
+    senders = [at for at, (src, _) in enumerate(pairs) if not src.startswith("i")]
+
+    def ordered():
+        return client.get("/status", headers=ADMIN).json()["ordered_offset"]
+
+    def ask():
+        before = ordered()
+        live = client.post("/score", json={"pairs": pairs}, headers=ADMIN).raise_for_status().json()
+        body = {"nodes": [pairs[at][0] for at in senders], "time": live["time"]}
+        classes = has_classes and client.post("/classify", json=body, headers=ADMIN).raise_for_status().json()
+        return before is not None and before == ordered() and (live, classes, before)
+
+    live, classes, offset = until(ask)
+    scores, probabilities = offline(deployment, pairs, live["time"], offset)
     np.testing.assert_allclose(live["scores"], scores, atol=1e-4)
     assert np.std(scores) > 1e-3
-    if probabilities is not None:
-        body = {"nodes": [src for src, _ in pairs], "time": live["time"]}
-        classes = client.post("/classify", json=body, headers=ADMIN).raise_for_status().json()
-        np.testing.assert_allclose(
-            [list(each["probabilities"].values()) for each in classes["results"]], probabilities, atol=1e-4
-        )
+    if has_classes:
+        answered = [list(each["probabilities"].values()) for each in classes["results"]]
+        np.testing.assert_allclose(answered, probabilities[senders], atol=1e-4)
     return live["scores"]
 
 
@@ -165,3 +184,8 @@ def awkward(count, seed=1):
     for event in events[5::17]:
         event["time"] -= 5000
     return events
+
+
+def refusal(response, status=422):
+    assert response.status_code == status, response.text
+    return response.json()["detail"]

@@ -2,28 +2,38 @@
 
 from dataclasses import asdict
 
-from app.admin import drop_unregistered
+from app.events.expected import Expected
 from app.events.times import now
+from app.housekeeping import drop_unregistered
 from app.settings import Settings
 from app.sql import jobs, versions
 from app.sql.database import Database
 from app.sql.head import lock_head, next_number
 from app.sql.leases import Lease, LeaseLostError
+from app.sql.standing import count_by_class
 from app.storage import Storage
+from model.labels.examples import FEWEST_CASES
 from model.predictor import Predictor
 from model.training.pipeline import Trained
 
 
-def objections(trained: Trained, serving: Predictor | None) -> list[str]:
-    found, ours = [], trained.model.predictor.question
+def objections(trained: Trained, serving: Predictor | None, labelled: dict[str, int]) -> list[str]:
+    """`labelled` counts the log's labels by class. A class that has hardly any left may be lost."""
+    found, new = [], trained.model.predictor
     for head, result in trained.report.get("comparison", {}).items():
         if result and result["clearly_worse"]:
             measure = f"{head} {result['metric'].upper()}"
             found.append(f"its {measure} is {result['new']:.3f} against the serving version's {result['serving']:.3f}")
-    if serving and serving.question and not ours:
-        found.append(f"it has no classifier, as {trained.model.predictor.no_classifier}")
-    elif serving and serving.question and ours and (lost := set(serving.question.classes) - set(ours.classes)):
-        found.append(f"it lacks the classes {sorted(lost)}")
+    if serving and new.no_links and not serving.no_links:
+        found.append(f"it learned no links, as {new.no_links}")
+    if serving and serving.question and not new.question:
+        found.append(f"it has no classifier, as {new.no_classifier}")
+    elif serving and serving.question and new.question:
+        lost = set(serving.question.classes) - set(new.question.classes)
+        if serving.question.text == new.question.text:
+            lost = {name for name in lost if labelled.get(name, 0) >= 2 * FEWEST_CASES}
+        if lost:
+            found.append(f"it lacks the classes {sorted(lost)}")
     return found
 
 
@@ -33,7 +43,10 @@ def publish(
     storage, model, pretrained = Storage.of(settings), trained.model, trained.pretrained
     with database.write() as connection:
         name = f"v{next_number(connection, 'last_version')}"
-    reasons = objections(trained, serving) if job.request["activate"] == "auto" else []
+    with database.read() as connection:
+        labelled = count_by_class(connection) if serving and serving.question else {}
+    classes = model.predictor.question.classes if model.predictor.question else []
+    reasons = objections(trained, serving, labelled) if job.request["activate"] == "auto" else []
     reasons += ["that was not asked for"] * (job.request["activate"] == "never")
     try:
         storage.save_model(name, model.predictor, model.through)
@@ -48,6 +61,8 @@ def publish(
                 version=name,
                 trained_through=model.through,
                 offset=job.offset,
+                ordered=job.offset,
+                expected=asdict(Expected.of(model.predictor.features, classes)),
                 config=asdict(model.predictor.config),
                 metrics=trained.report,
                 pretrained=pretrained is not None,

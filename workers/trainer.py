@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from app.admin import Retrain, request_training
 from app.errors import UnavailableError
 from app.events.times import now
+from app.housekeeping import open_database
 from app.settings import Settings
 from app.sql import jobs
 from app.sql.database import Database
@@ -51,7 +52,7 @@ def work_once(settings: Settings, database: Database) -> None:
 
 
 def work(settings: Settings) -> None:
-    database, said = Database.of(settings), None
+    database, said = open_database(settings, remote=True), None
     log.info("trainer_waiting")
     while True:
         try:

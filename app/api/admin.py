@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request
+from fastapi import APIRouter, Path, Query, Request
 from sqlalchemy import Connection
 
 from app import admin
 from app.api.bodies import Body, service_of
 from app.api.parameters import QueryId
+from app.events.schema import Id
 from app.sql import erasure, imports, jobs, versions
 
 router = APIRouter(prefix="/admin", tags=["admin"])
@@ -18,6 +19,7 @@ JOBS_LISTED = 100
 RETRAIN = Body(admin.Retrain, required=False)
 
 Number = Annotated[int, Path(ge=0, lt=2**62)]
+OptionalId = Annotated[Id | None, Query()]
 VersionName = Annotated[str, Path(pattern=r"^[\w.-]{1,64}$")]
 
 
@@ -79,7 +81,7 @@ async def roll_back(request: Request) -> dict[str, Any]:
 
 async def _erase(request: Request, remove: Callable[[Connection], dict[str, int]]) -> dict[str, int]:
     active = service_of(request).active
-    removed = await asyncio.to_thread(admin.erase, active.database, active.storage, remove)
+    removed = await asyncio.to_thread(admin.erase, active.settings, active.database, remove)
     await active.refresh()
     return removed
 
@@ -88,6 +90,24 @@ async def _erase(request: Request, remove: Callable[[Connection], dict[str, int]
 async def erase_node(request: Request, node: QueryId) -> dict[str, int]:
     """Erase a node's events and labels for good. Answers how many went."""
     return await _erase(request, lambda connection: erasure.erase_node(connection, node))
+
+
+@router.get("/events")
+async def list_events(
+    request: Request, node: OptionalId = None, oldest: bool = False, limit: Annotated[int, Query(ge=1, le=1000)] = 20
+) -> list[dict[str, Any]]:
+    """The newest or the oldest events by their own times, of the whole log or of one node."""
+    return await service_of(request).active.read(lambda connection: admin.show_events(connection, node, oldest, limit))
+
+
+@router.delete("/events")
+async def delete_event(
+    request: Request,
+    id: OptionalId = None,
+    offset: Annotated[int | None, Query(ge=0, lt=2**62)] = None,
+) -> dict[str, int]:
+    """Delete one event, by its id or its offset."""
+    return await _erase(request, lambda connection: erasure.delete_event(connection, name=id, offset=offset))
 
 
 @router.get("/imports")

@@ -12,7 +12,7 @@ from app.api.parameters import Answered, QueryId, QueryTime, TimedBody, about, m
 from app.events.schema import Event, Id
 from app.serving.answers import class_probabilities, question_of
 from app.serving.queries import Answer
-from app.serving.what_if import classify_event
+from app.serving.what_if import FeatureNotes, classify_event
 
 router = APIRouter(tags=["classes"])
 
@@ -24,6 +24,10 @@ class Verdict(TypedDict):
 
 class Classified(Verdict, Answered):
     question: str
+
+
+class Supposed(Classified, FeatureNotes):
+    pass
 
 
 class NodeVerdict(Verdict):
@@ -66,17 +70,22 @@ def _one(answer: Answer) -> Classified:
 @router.get("/classify")
 async def classify(request: Request, node: QueryId, time: QueryTime = None) -> Classified:
     """Calibrated probabilities, and the question that they answer."""
-    return _one(await service_of(request).queries.ask(class_probabilities, [node], 1, moment(time)))
+    service = service_of(request)
+    nodes = await service.active.read_ids("node", [node])
+    return _one(await service.queries.ask(class_probabilities, nodes, 1, moment(time)))
 
 
 @router.post("/classify", openapi_extra=SUBJECTS.openapi())
-async def classify_many(request: Request) -> ManyClassified | Classified:
+async def classify_many(request: Request) -> ManyClassified | Supposed:
     """Many nodes; or an event's source as if the event had happened, storing nothing."""
     body, service = await SUBJECTS.read(request), service_of(request)
     if body.event:
-        return _one(await classify_event(service.active, body.event))
+        answer, notes = await classify_event(service.queries, body.event)
+        return {**_one(answer), **notes}
     assert body.nodes
-    answer = await service.queries.ask(class_probabilities, body.nodes, 1, body.time)
+    answer = await service.queries.ask(
+        class_probabilities, await service.active.read_ids("node", body.nodes), 1, body.time
+    )
     question = question_of(answer.build.predictor)
     results = [
         NodeVerdict(node=node, **_verdict(question.classes, row))

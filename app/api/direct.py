@@ -17,6 +17,7 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
+from app.api.parameters import check_names
 from app.api.problems import REFUSALS, problem_of
 
 BUSIEST = {"/score", "/classify", "/embedding", "/events"}
@@ -30,11 +31,13 @@ class _Call:
             for name, each in parameters.items()
             if name not in ("request", "response")
         }
-        self.route, self.sets_status = route, "response" in parameters
+        self.route, self.names, self.sets_status = route, list(fields), "response" in parameters
         self.validate: Callable[[Any], Any] = TypeAdapter(TypedDict("Query", fields)).validator.validate_python  # type: ignore[operator]
 
     async def __call__(self, scope: Scope, receive: Receive) -> Response:
-        given = self.validate(dict(parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)))
+        pairs = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
+        check_names([name for name, _ in pairs], self.names)
+        given = self.validate(dict(pairs))
         if self.sets_status:
             given["response"] = Response()
         body = to_json(await self.route.endpoint(Request(scope, receive), **given))

@@ -1,19 +1,24 @@
 """Events and labels in."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
 from app.api.bodies import NDJSON, OneOrMany, media_type, service_of
 from app.events.schema import EVENT, LABEL, Event, Label
 from app.serving.ingest import Stored
+from app.sql.standing import count_by_class
 
-router = APIRouter(
-    tags=["events"], responses={207: {"model": Stored, "description": "Some were rejected, and the rest stored"}}
-)
+router = APIRouter(tags=["events"])
+
+PARTLY: dict[int | str, dict[str, Any]] = {
+    207: {"model": Stored, "description": "Some were rejected, and the rest stored"}
+}
 
 EVENTS, LABELS = OneOrMany(EVENT, Event), OneOrMany(LABEL, Label)
 
 
-@router.post("/events", openapi_extra=EVENTS.openapi(NDJSON))
+@router.post("/events", responses=PARTLY, openapi_extra=EVENTS.openapi(NDJSON))
 async def post_events(request: Request, response: Response, allow_gap: bool = False) -> Stored:
     """Store events durably and apply them. JSON is all or nothing. NDJSON may be of any length, and skips bad lines."""
     ingest = service_of(request).ingest
@@ -25,9 +30,15 @@ async def post_events(request: Request, response: Response, allow_gap: bool = Fa
     return stored
 
 
-@router.post("/labels", openapi_extra=LABELS.openapi())
-async def post_labels(request: Request, response: Response) -> Stored:
+@router.post("/labels", responses=PARTLY, openapi_extra=LABELS.openapi())
+async def post_labels(request: Request, response: Response, allow_gap: bool = False) -> Stored:
     """Store labels that became known later. One for the same event, or node and time, corrects the earlier one."""
-    stored = await service_of(request).ingest.labels(await LABELS.read(request))
+    stored = await service_of(request).ingest.labels(await LABELS.read(request), allow_gap=allow_gap)
     response.status_code = 207 if stored["rejected"] else 200
     return stored
+
+
+@router.get("/labels")
+async def count_labels(request: Request) -> dict[str, dict[str, int]]:
+    """How many labels stand in each class, once corrections are taken into account."""
+    return {"classes": await service_of(request).active.read(count_by_class)}

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
@@ -14,6 +14,7 @@ from fastapi_offline import FastAPIOffline
 from app.api import admin, classes, events, health, links, problems
 from app.api.direct import Direct
 from app.api.guard import Guard
+from app.api.parameters import refuse_unknown_parameters
 from app.service import Service
 from app.settings import Settings
 from app.telemetry import configure_logs
@@ -41,7 +42,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         redirect_slashes=False,
     )
     for subject in (links, classes, events, health, admin):
-        app.include_router(subject.router)
+        app.include_router(subject.router, dependencies=[Depends(refuse_unknown_parameters)])
     app.mount("/console", StaticFiles(directory=CONSOLE))
 
     @app.get("/", include_in_schema=False)

@@ -16,6 +16,11 @@ from app.telemetry import REQUEST_SECONDS
 
 OPEN_PATHS = frozenset({"/", "/docs", "/docs/oauth2-redirect", "/openapi.json", "/health/live", "/health/ready"})
 OPEN_FOLDERS = ("/console/", "/static-offline-docs/")
+# By default nginx sends none of these, but it can be told by its HTTP/1.0, which no usual client speaks.
+PROXY_HEADERS = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-port x-forwarded-prefix "
+    b"x-forwarded-server x-real-ip x-client-ip true-client-ip cf-connecting-ip x-envoy-external-address".split()
+)
 
 
 @functools.lru_cache(64)
@@ -37,7 +42,7 @@ class Guard:
         self.admin_key = settings.admin_secret().encode()
         self.api_key = settings.api_key.get_secret_value().encode() if settings.api_key else None
 
-    def check(self, path: str, headers: dict[bytes, bytes]) -> None:
+    def check(self, path: str, headers: dict[bytes, bytes], http_version: str) -> None:
         if path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
             return
         if self.in_progress > limits.REQUESTS_AT_ONCE:
@@ -54,6 +59,8 @@ class Guard:
             if not hmac.compare_digest(key, self.api_key):
                 raise UnauthorisedError("send the API key (CPDG_API_KEY) as `Authorization: Bearer KEY`")
         # With no key, being on this machine is the only credential, and a page in a browser must not borrow it.
+        elif http_version == "1.0" or not PROXY_HEADERS.isdisjoint(headers):
+            raise ForbiddenError("this request came through a proxy, and those need a key: set CPDG_API_KEY")
         elif not _names_this_machine(host := headers.get(b"host", b"")):
             raise ForbiddenError(
                 "without an API key, only requests addressed to localhost are served: set CPDG_API_KEY"
@@ -76,7 +83,11 @@ class Guard:
         self.in_progress += 1
         try:
             try:
-                self.check(scope["path"].removeprefix(scope.get("root_path", "")), dict(scope["headers"]))
+                self.check(
+                    scope["path"].removeprefix(scope.get("root_path", "")),
+                    dict(scope["headers"]),
+                    scope["http_version"],
+                )
             except ServiceError as error:
                 return await problem(error.status, str(error))(scope, receive, noting)
             await self.app(scope, receive, noting)

@@ -38,6 +38,7 @@ async def metrics(request: Request) -> Response:
     gauges = {
         ("cpdg_events", "Events in the log"): now["events"],
         ("cpdg_updater_lag", "Log entries not yet applied to node memory"): now["lag"],
+        ("cpdg_in_order", "Whether node memory has taken all events in time order"): now["in_order"],
         ("cpdg_ready", "Whether queries can be answered"): now["ready"],
         ("cpdg_live_auc", "Link AUC on a sample of the newest events"): now["accuracy"]["live_auc"],
         ("cpdg_test_auc", "The serving version's link AUC in its test"): now["accuracy"]["test_auc"],

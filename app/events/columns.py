@@ -41,11 +41,15 @@ def text_column(values: Sequence[str | None]) -> Array:
 
 
 def to_dataset(rows: Sequence[Event], bipartite: bool | None, wanted: Collection[str]) -> Dataset:
-    """Each event must have its time."""
+    """Each event must have its time. One with no destination becomes a self-loop."""
     fields = [row.get("field") for row in rows]
+    sources = [full_id(row["src"], USER, bipartite) for row in rows]
     events = Events(
-        node_keys(full_id(row["src"], USER, bipartite) for row in rows),
-        node_keys(full_id(row["dst"], ITEM, bipartite) for row in rows),
+        node_keys(sources),
+        node_keys(
+            src if (dst := row.get("dst")) is None else full_id(dst, ITEM, bipartite)
+            for src, row in zip(sources, rows, strict=True)
+        ),
         np.array([row["time"] for row in rows], np.int64),
         *feature_columns([row.get("features") for row in rows], wanted),
         text_column(fields) if any(fields) else None,

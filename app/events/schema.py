@@ -1,4 +1,4 @@
-"""An event and a label, as they come over HTTP. The file reader makes the same dictionaries."""
+"""An event and a label, as they are written over HTTP. The file reader makes the same dictionaries."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NotRequired
@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from app import limits
 from app.events.times import parse_past_time
+from model.numbers import EXACT_DIGITS
 
 USER, ITEM = "user:", "item:"
 
@@ -27,13 +28,23 @@ def _text(most: int, least: int = 1) -> core.CoreSchema:
     return core.str_schema(strict=True, min_length=least, max_length=most, pattern=r"^[^\x00]*$")
 
 
+def _digits(number: float) -> str:
+    if not number.is_integer():
+        raise ValueError("it is not whole")
+    return str(int(number))
+
+
+_EXACT = 10**EXACT_DIGITS
 _name = _text(limits.ID_LENGTH)
 _whole = core.no_info_after_validator_function(str, core.int_schema(strict=True, gt=-(10**40), lt=10**40))
+_whole_float = core.no_info_after_validator_function(_digits, core.float_schema(strict=True, gt=-_EXACT, lt=_EXACT))
 _flag = core.no_info_after_validator_function(lambda flag: str(flag).lower(), core.bool_schema(strict=True))
 _number = core.float_schema(strict=True, allow_inf_nan=False)
 _string = f"a string of 1 to {limits.ID_LENGTH} characters"
 _value = _one_of(
     f"must be a finite number, a boolean, or a string of at most {limits.TEXT_LENGTH} characters",
+    core.float_schema(strict=True, gt=-_EXACT, lt=_EXACT),
+    _whole,  # A longer whole number is a code, whose digits a float would lose.
     _number,
     _text(limits.TEXT_LENGTH, 0),
     core.no_info_after_validator_function(float, core.bool_schema(strict=True)),
@@ -45,8 +56,10 @@ def _by_name(features: object) -> object:
     return {str(at): value for at, value in enumerate(features)} if isinstance(features, list) else features
 
 
-Id = Annotated[str, _checked(_one_of(f"must be an integer or {_string}", _name, _whole))]
-Class = Annotated[str, _checked(_one_of(f"must be an integer, a boolean or {_string}", _name, _whole, _flag))]
+Id = Annotated[str, _checked(_one_of(f"must be an integer or {_string}", _name, _whole, _whole_float))]
+Class = Annotated[
+    str, _checked(_one_of(f"must be an integer, a boolean or {_string}", _name, _whole, _flag, _whole_float))
+]
 Moment = Annotated[
     Any,
     _checked(
@@ -69,7 +82,7 @@ Features = Annotated[
 @with_config(ConfigDict(extra="forbid"))
 class Event(TypedDict):
     src: Id
-    dst: Id
+    dst: NotRequired[Id | None]
     time: NotRequired[PastTime | None]
     id: NotRequired[Id | None]
     features: NotRequired[Features | None]

@@ -11,7 +11,6 @@ from pydantic import BeforeValidator, Field
 from model.events import SECOND
 
 TOLERANCE = 600 * SECOND  # how far clocks may differ
-YEAR = 366 * 86400 * SECOND
 MILLISECONDS_FROM = 1e11  # 1973 in milliseconds, and the year 5138 in seconds
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -19,12 +19,13 @@ class LiveAccuracy:
     def __init__(self) -> None:
         self.version: str | None = None
         self.scores: deque[list[float]] = deque(maxlen=KEPT)
-        self.random, self.sampled = np.random.default_rng(), 0.0
+        self.random, self.sampled = np.random.default_rng(0), 0.0
 
     async def sample(self, build: Build, events: Events) -> None:
         """Only a batch's first event can be scored from the state just before it, and only if it is not a tie."""
         if (
             not len(events)
+            or build.predictor.no_links
             or events.time[0] <= build.position.newest
             or time.monotonic() < self.sampled + PAUSE_SECONDS
         ):

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from sqlalchemy import Connection
 
 from app import limits
 from app.errors import UnavailableError
+from app.events.values import Role, nothing_stored, readings, required
 from app.memory import snapshots
 from app.memory.builds import Build, BuildName, RedisBuild
 from app.memory.store import (
@@ -27,6 +29,7 @@ from app.settings import Settings
 from app.sql import erasure
 from app.sql.database import Database
 from app.sql.head import Head, next_number, read_head
+from app.sql.spelling import stored_as_written
 from app.storage import Storage
 from model.events import NOTHING, Array
 from model.predictor import Predictor
@@ -62,6 +65,16 @@ class Active:
                 return change(connection)
 
         return await asyncio.to_thread(run)
+
+    async def read_ids(self, role: Role, texts: Sequence[str]) -> list[str]:
+        """Ids as they are read. The log is asked only about one that is oddly written, such as " a1 "."""
+        if not readings(role, texts, nothing_stored):
+            return list(texts)
+        bipartite = self.head.bipartite
+        found = await self.read(
+            lambda connection: readings(role, texts, partial(stored_as_written, connection, bipartite))
+        )
+        return [required(role, text, found.get(text, text)) for text in texts]
 
     def require(self) -> Build:
         if self.build:
@@ -124,6 +137,7 @@ class Active:
             if self.redis and head.build and (not self.build or str(self.build.name) != head.build):
                 name = BuildName.of(head.build)
                 self.build = self._in_redis(name, await self.predictor(name.version), Position(-1, 0, False))
+                self.build.ordered = head.ordered
             if erased or not self.build or self.build.name.erasures == head.erasures:
                 self.erased = np.array(erased, np.int64)
             return head
@@ -143,20 +157,20 @@ class Active:
         store = RedisStore(self.redis, self.head.deployment, str(name), record_type(predictor.memory.size), partitions)
         return RedisBuild(name, predictor, position, store, self.database, self.settings.cached_nodes)
 
-    async def make_build(self, version: str, epoch: int) -> Build:
-        """Activating, rolling back, recovering and erasing all come down to this."""
+    async def make_build(self, version: str, epoch: int, *, in_order: bool = False) -> Build:
+        """Activating, rolling back, recovering, reordering and erasing all come down to this."""
         if self.redis:
             await check_eviction(self.redis)
         predictor, live = await self.predictor(version), self.head.live
-        table, offset, erasures = await asyncio.to_thread(
-            snapshots.restore, self.database, self.storage, version, predictor
+        table, offset, erasures, ordered = await asyncio.to_thread(
+            snapshots.restore, self.database, self.storage, version, predictor, in_order=in_order
         )
-        seen = table.traces["last"][table.traces["count"] > 0]
-        position = Position(offset, int(seen.max()) if len(seen) else 0, live)
+        position = Position(offset, snapshots.newest_time(table), live)
         name = BuildName(version, erasures, await self.write(lambda connection: next_number(connection, "last_build")))
-        if not self.redis:
-            return Build(name, predictor, table, position)
-        build = self._in_redis(name, predictor, position)
+        build = self._in_redis(name, predictor, position) if self.redis else Build(name, predictor, table, position)
+        build.ordered = ordered
+        if not isinstance(build, RedisBuild):
+            return build
         try:
             await build.store.write(epoch, None, position, table.records(NOTHING))
             for start in range(1, len(table) + 1, RECORDS_A_COMMAND):

@@ -6,16 +6,16 @@ import time
 from typing import NamedTuple, Self
 
 import numpy as np
+from sqlalchemy import Connection
 
 from app.errors import UnavailableError
 from app.memory.store import Position, RedisStore, UnsoundError
 from app.sql.database import Database
-from app.sql.log import Stretch, read_stretch
-from model.events import Array
-from model.labels.known import reports
+from app.sql.log import Stretch, read_stretch, read_unstated
+from model.events import Array, Labels
+from model.labels.known import apply_log, assumed_delay, in_effect
 from model.predictor import Predictor
 from model.state.needs import missing_keys
-from model.state.replay import apply
 from model.state.table import Table
 
 WINDOW = 2000
@@ -39,9 +39,26 @@ class BuildName(NamedTuple):
         return cls(version, int(erasures), int(number))
 
 
-def apply_stretch(predictor: Predictor, table: Table, stretch: Stretch) -> None:
-    stream = predictor.stream(table, stretch.events)
-    apply(predictor, table, stream._replace(reports=reports(predictor, table, stretch.labels)))
+def read_falling_due(connection: Connection, predictor: Predictor, end: int, since: int, until: int) -> Labels:
+    """The labels up to an offset whose assumed delay runs out between these two times."""
+    delay, question = assumed_delay(predictor), predictor.question
+    assert delay is not None and question
+    return read_unstated(connection, end, since - delay, until - delay, question.reported)
+
+
+def read_step(
+    connection: Connection, predictor: Predictor, start: int, end: int, newest: int, *, features: bool = True
+) -> tuple[Stretch, int]:
+    """What moves memory from one offset to another, and the time of the newest event by then.
+
+    Its labels are those that take effect: not the ones that must still wait, but also earlier ones that are now due.
+    """
+    stretch = read_stretch(connection, start, end, predictor.features.names if features else ())
+    later = int(stretch.events.time.max(initial=newest))
+    if assumed_delay(predictor) is None:
+        return stretch, later
+    due = read_falling_due(connection, predictor, start, newest, later)
+    return stretch._replace(labels=Labels.join([due, in_effect(predictor, stretch.labels, later)])), later
 
 
 class Build:
@@ -50,6 +67,7 @@ class Build:
     def __init__(self, name: BuildName, predictor: Predictor, table: Table, position: Position) -> None:
         self.name, self.predictor, self.table, self.position = name, predictor, table, position
         self.lock, self.retired = asyncio.Lock(), False
+        self.ordered = 0  # Events up to this offset were applied in time order, and the rest as they came.
         self.sole_writer_until = 0.0  # on the monotonic clock, while this process is sure to hold the lease
 
     async def fetch(self, keys: Array, neighbours: int) -> None:
@@ -62,7 +80,7 @@ class Build:
         """Free its records."""
 
     async def move_on(self, stretch: Stretch, start: int, position: Position, epoch: int) -> None:
-        apply_stretch(self.predictor, self.table, stretch)
+        apply_log(self.predictor, self.table, stretch.events, stretch.labels)
         self.position = position
 
 
@@ -143,7 +161,7 @@ class RedisBuild(Build):
 
     def _read(self, start: int, end: int) -> Stretch:
         with self.database.read() as connection:
-            return read_stretch(connection, start, end, ())
+            return read_step(connection, self.predictor, start, end, self.position.newest, features=False)[0]
 
     async def take_over(self, epoch: int) -> None:
         await self.store.take_over(epoch)
@@ -158,7 +176,7 @@ class RedisBuild(Build):
         if (before := self.position).offset != start:
             raise UnavailableError("node memory moved while a batch was being read")
         try:
-            apply_stretch(self.predictor, self.table, stretch)
+            apply_log(self.predictor, self.table, stretch.events, stretch.labels)
             await self.store.write(epoch, before, position, self.table.records(self.table.index.find(keys)))
         except BaseException:
             self._forget()  # the cache is ahead of a write that may not have happened

@@ -1,56 +1,73 @@
 """A version's state, from its last snapshot and the log. Live records are never scanned to make one."""
 
+from typing import NamedTuple
+
 from app.errors import NotFoundError
-from app.memory.builds import WINDOW, apply_stretch
+from app.memory.builds import WINDOW, read_step
 from app.sql import versions
 from app.sql.database import Database
 from app.sql.head import lock_head, read_head
-from app.sql.log import CHUNK, Stretch, read_dataset, read_stretch
+from app.sql.log import CHUNK, read_dataset
 from app.storage import Snapshot, Storage
+from model.labels.known import apply_log, replayed
 from model.predictor import Predictor
 from model.state.table import Table
 
 
-def restore(database: Database, storage: Storage, version: str, predictor: Predictor) -> tuple[Table, int, int]:
-    """The state at the log's present end; that offset; and the number of erasures that it reflects."""
+class State(NamedTuple):
+    table: Table
+    offset: int
+    erasures: int  # how many the log had seen
+    ordered: int  # Events up to this offset were applied in time order, and the rest as they came.
+
+
+def newest_time(table: Table) -> int:
+    seen = table.traces["last"][table.traces["count"] > 0]
+    return int(seen.max()) if len(seen) else 0
+
+
+def restore(database: Database, storage: Storage, name: str, predictor: Predictor, *, in_order: bool = False) -> State:
+    """The state at the log's present end. With `in_order`, late events cost a replay of the whole log."""
     with database.frozen() as connection:
-        head, saved = read_head(connection), versions.get(connection, version).snapshot
-    table, features = predictor.table(WINDOW), predictor.features.names
+        head, version = read_head(connection), versions.get(connection, name)
+    table = predictor.table(WINDOW)
     try:
-        if not saved:
+        if not version.snapshot or (in_order and head.late > version.ordered):
             raise FileNotFoundError
-        snapshot = Snapshot.named(saved)
-        for records in storage.load_snapshot(version, snapshot):
+        snapshot = Snapshot.named(version.snapshot)
+        for records in storage.load_snapshot(name, snapshot):
             table.load(records)
     except FileNotFoundError:
-        # As the trainer does, replay in time order. The result must be kept, as that order is not the log's.
-        table, data = predictor.table(WINDOW), read_dataset(database, head.offset, features).in_time_order()
-        apply_stretch(predictor, table, Stretch(data.events, data.labels))
-        publish(database, storage, version, table, head.offset, head.erasures)
-        return table, head.offset, head.erasures
+        table = replayed(
+            predictor, predictor.table(WINDOW), read_dataset(database, head.offset, predictor.features.names)
+        )
+        publish(database, storage, name, state := State(table, head.offset, head.erasures, head.offset))
+        return state
+    newest = newest_time(table)
     for start in range(snapshot.offset, head.offset, CHUNK):
         with database.read() as connection:
-            stretch = read_stretch(connection, start, min(start + CHUNK, head.offset), features)
-        apply_stretch(predictor, table, stretch)
-    return table, head.offset, head.erasures
+            stretch, newest = read_step(connection, predictor, start, min(start + CHUNK, head.offset), newest)
+        apply_log(predictor, table, stretch.events, stretch.labels)
+    return State(table, head.offset, head.erasures, version.ordered)
 
 
-def publish(database: Database, storage: Storage, version: str, table: Table, offset: int, erasures: int) -> None:
-    snapshot = storage.save_snapshot(version, table, offset, erasures)
+def publish(database: Database, storage: Storage, name: str, state: State) -> None:
+    """Keep the state as the version's snapshot, unless the log was rewritten or a better one was kept meanwhile."""
+    snapshot = storage.save_snapshot(name, state.table, state.offset, state.erasures)
     try:
         with database.write() as connection:
-            counts = lock_head(connection).erasures == erasures
-            saved = versions.get(connection, version).snapshot
-            if counts := counts and (not saved or Snapshot.named(saved).offset <= offset):
-                versions.set_snapshot(connection, version, snapshot.name)
+            erasures, version = lock_head(connection).erasures, versions.get(connection, name)
+            theirs = (version.ordered, Snapshot.named(version.snapshot).offset) if version.snapshot else (0, 0)
+            if counts := erasures == state.erasures and theirs <= (state.ordered, state.offset):
+                versions.change(connection, name, snapshot=snapshot.name, ordered=state.ordered)
     except NotFoundError:
-        storage.remove(storage.root / version)
+        storage.remove(storage.root / name)
         return
+    if superseded := version.snapshot if counts else snapshot.name:
+        storage.remove(storage.snapshots(name) / superseded)
     if counts:
-        storage.drop_snapshots(version, (erasures, offset))
-    else:
-        storage.remove(storage.snapshots(version) / snapshot.name)
+        storage.drop_snapshots(name, (state.erasures, state.offset))
 
 
-def renew(database: Database, storage: Storage, version: str, predictor: Predictor) -> None:
-    publish(database, storage, version, *restore(database, storage, version, predictor))
+def renew(database: Database, storage: Storage, name: str, predictor: Predictor) -> None:
+    publish(database, storage, name, restore(database, storage, name, predictor))

@@ -14,12 +14,13 @@ from app.errors import UnavailableError
 from app.memory import snapshots
 from app.memory.accuracy import LiveAccuracy
 from app.memory.active import Active
-from app.memory.builds import WINDOW, Build, BuildName
+from app.memory.builds import WINDOW, Build, BuildName, read_step
+from app.memory.order import ReorderTimer
 from app.memory.store import FencedError, Position, UnsoundError, drop_builds
 from app.sql import erasure, leases, versions
 from app.sql.head import Head, change_head, read_head
 from app.sql.leases import Lease, LeaseLostError
-from app.sql.log import Stretch, read_stretch
+from app.sql.log import Stretch
 from app.storage import Snapshot
 from app.telemetry import APPLIED_EVENTS, UNKNOWN_FEATURES
 from model.errors import CpdgError
@@ -43,6 +44,7 @@ class Updater:
         self._audited = self._held_until = 0.0
         self._failing: Build | None = None
         self._unsound: Build | None = None
+        self._reorder = ReorderTimer()
 
     async def run(self) -> None:
         try:
@@ -51,6 +53,7 @@ class Updater:
                 tasks.create_task(self._repeat(self._follow, FOLLOW_SECONDS))
                 tasks.create_task(self._repeat(self._rebuild, FOLLOW_SECONDS / 4))
                 tasks.create_task(self._repeat(self._snapshot, 2))
+                tasks.create_task(self._repeat(self._scrub, 1))
                 tasks.create_task(self._repeat(self._tail, 0))
         finally:
             if self.lease:
@@ -127,24 +130,24 @@ class Updater:
 
     async def _step(self, build: Build, epoch: int) -> bool:
         """Apply the next stretch of the log. Returns whether there is more."""
-        start = build.position.offset
+        start, newest, _ = build.position
 
-        def read(connection: Connection) -> tuple[Head, Stretch | None]:
+        def read(connection: Connection) -> tuple[Head, tuple[Stretch, int] | None]:
             head = read_head(connection)
             end = min(head.offset, start + WINDOW)
-            return head, read_stretch(connection, start, end, build.predictor.features.names) if end > start else None
+            return head, read_step(connection, build.predictor, start, end, newest) if end > start else None
 
-        head, stretch = await self.active.read(read)
+        head, step = await self.active.read(read)
         if head.offset < start:  # the database was wound back, and memory holds events that the log does not
             raise UnsoundError
-        if stretch is None:
+        if step is None:
             return False
+        stretch, later = step
         async with build.lock:
             if build.position.offset != start or build.retired:
                 return not build.retired
-            newest = int(stretch.events.time.max(initial=build.position.newest))
             await self.accuracy.sample(build, stretch.events)
-            await build.move_on(stretch, start, Position(min(head.offset, start + WINDOW), newest, head.live), epoch)
+            await build.move_on(stretch, start, Position(min(head.offset, start + WINDOW), later, head.live), epoch)
         if build is self.active.build:
             APPLIED_EVENTS.inc(len(stretch.events))
             UNKNOWN_FEATURES.inc(stretch.unknown_features)
@@ -159,10 +162,13 @@ class Updater:
         opening = active.redis and not old and head.build and BuildName.of(head.build).version == head.version
         if epoch is None or not head.version or opening:
             return
-        if old and old is not self._unsound and old.name[:2] == (head.version, head.erasures):
+        sound = bool(old and old is not self._unsound and old.name[:2] == (head.version, head.erasures))
+        if old and sound and not self._reorder.is_due(head, old.ordered):
             return
         try:
-            await self._switch_to(await active.make_build(head.version, epoch), epoch)
+            await self._switch_to(await active.make_build(head.version, epoch, in_order=sound), epoch)
+            if sound:
+                self._reorder.note_rebuilt()
         except UnavailableError as error:
             if isinstance(error, FencedError) or not old or old is self._unsound or old.name.erasures != head.erasures:
                 raise
@@ -177,7 +183,7 @@ class Updater:
                 if not lease or lease.epoch != epoch:
                     raise LeaseLostError(LEASE)
                 lease.renew(connection)
-            change_head(connection, build=str(build.name))
+            change_head(connection, build=str(build.name), ordered=build.ordered)
             erasure.note_rebuilt(connection, build.name.erasures)
 
         async with contextlib.AsyncExitStack() as held:
@@ -204,6 +210,10 @@ class Updater:
                 await asyncio.to_thread(
                     snapshots.renew, active.database, active.storage, version.version, build.predictor
                 )
+
+    async def _scrub(self) -> None:
+        """Finish an erasure that a long reader or a crash held up."""
+        await asyncio.to_thread(self.active.database.scrub)
 
     async def applied(self, offset: int) -> bool:
         """Wait, within a bound, until queries see the log up to this offset."""

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from app.errors import UnavailableError
+from app.serving.roles import require_links
 from model.events import Array
 from model.predictor import Predictor, Question
 from model.state.replay import NODES_AT_ONCE, look
@@ -21,6 +22,7 @@ def question_of(predictor: Predictor) -> Question:
 
 
 def link_scores(predictor: Predictor, table: Table, rows: Array, times: Array) -> Array:
+    require_links(predictor)
     return predictor.link(look(predictor, table, rows, times)).double().sigmoid().numpy()
 
 
@@ -31,6 +33,7 @@ def class_probabilities(predictor: Predictor, table: Table, rows: Array, times: 
 
 
 def embeddings(predictor: Predictor, table: Table, rows: Array, times: Array) -> Array:
+    require_links(predictor)
     return predictor.embed(look(predictor, table, rows, times)).numpy()
 
 

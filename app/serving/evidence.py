@@ -11,37 +11,42 @@ from app.memory.active import Active
 from app.serving.answers import answer, link_scores
 from app.serving.moments import query_time
 from app.serving.queries import Answer
+from app.serving.roles import check_meetings, sides_of
 from app.sql import nodes
 from model.backbone.embeddings import AttentionEmbedding
 from model.events import Array, node_keys
 from model.predictor import Predictor
 from model.state.replay import look
 from model.state.table import Table
-from model.traces.record import PARTNERS
+from model.traces.record import MOST_BY_ROLE, MOST_MEETINGS, PARTNERS
 
 
 def _activity(node: Any) -> dict[str, Any]:
-    seen = bool(node["count"])
+    """A count by role stops growing at 2**24, but the total is exact and so makes up for one that has."""
+    total, (received, sent) = int(node["count"]), map(int, node["count_as"])
+    both_stopped = min(received, sent) >= MOST_BY_ROLE
+    if not both_stopped:
+        received, sent = (total - sent, sent) if received > sent else (received, total - received)
     return {
-        "events": int(node["count"]),
-        "as_source": int(node["count_as"][1]),
-        "as_destination": int(node["count_as"][0]),
-        "first": iso(int(node["first"])) if seen else None,
-        "last": iso(int(node["last"])) if seen else None,
+        "events": total,
+        "as_source": sent,
+        "as_destination": received,
+        **({"at_least": True} if both_stopped else {}),
+        "first": iso(int(node["first"])) if total else None,
+        "last": iso(int(node["last"])) if total else None,
     }
 
 
 def _partners(node: Any) -> dict[int, dict[str, Any]]:
-    """By key, newest first."""
+    """By key, newest first. A count is a lower bound if it is full, or if the partner may have left the list before."""
     slots = np.argsort(-node["partner_last"][: min(node["distinct"], PARTNERS)], kind="stable")
-    return {
-        int(node["partner_key"][slot]): {
-            "sent": int(node["partner_count"][slot, 1]),
-            "received": int(node["partner_count"][slot, 0]),
-            "last": iso(int(node["partner_last"][slot])),
-        }
-        for slot in slots
-    }
+    partners = {}
+    for slot in slots:
+        received, sent = node["partner_count"][slot].tolist()
+        meetings = {"sent": sent, "received": received, "last": iso(int(node["partner_last"][slot]))}
+        inexact = max(sent, received) == MOST_MEETINGS or node["distinct"] > PARTNERS
+        partners[int(node["partner_key"][slot])] = meetings | ({"at_least": True} if inexact else {})
+    return partners
 
 
 @torch.inference_mode()
@@ -66,14 +71,18 @@ async def explained_score(active: Active, src: str, dst: str, at: int | None) ->
     keys = node_keys([full_id(src, USER, active.head.bipartite), full_id(dst, ITEM, active.head.bipartite)])
     async with active.holding(keys) as build:
         rows, time = active.rows(build, keys), query_time(build, at)
+        check_meetings(build.predictor, active.head.bipartite, [src, dst], sides_of(build.table.traces, rows), 2)
         score = answer(link_scores, build.predictor, build.table, rows[None], np.array([time])).tolist()
         records, attended = build.table.traces[rows], _attended(build.predictor, build.table, rows, time)
     ours, theirs = map(_partners, records)
     names = await active.read(lambda connection: nodes.names(connection, {*ours, *theirs}))
     seen_by_them = theirs.get(int(keys[0]))
     mirrored = seen_by_them and {**seen_by_them, "sent": seen_by_them["received"], "received": seen_by_them["sent"]}
+    accounts = filter(None, [ours.get(int(keys[1])), mirrored] if rows.all() else [])
     evidence: dict[str, Any] = {
-        "meetings": (ours.get(int(keys[1])) or mirrored) if rows.all() else None,
+        "meetings": max(
+            accounts, key=lambda each: (each["sent"] + each["received"], "at_least" not in each), default=None
+        ),
         "shared_partners": [names[key] for key in ours if key in theirs and key in names],
     }
     for side, record, weights in zip(("src", "dst"), records, attended, strict=True):

@@ -1,6 +1,7 @@
 """Takes events and labels in: durable first, then applied."""
 
 from collections.abc import AsyncIterator, Sequence
+from typing import NotRequired
 
 from pydantic import ValidationError
 from typing_extensions import TypedDict
@@ -30,6 +31,8 @@ class Stored(TypedDict):
     rejected_total: int
     offset: int
     applied: bool
+    erased: NotRequired[int]  # left out, as they are from before their node was erased
+    unknown_features: NotRequired[list[str]]  # stored, but not read by the serving version
 
 
 class Ingest:
@@ -47,7 +50,7 @@ class Ingest:
         return receipts
 
     async def _stored(self, receipt: Receipt, rejected: list[Rejection], total: int) -> Stored:
-        return Stored(
+        stored = Stored(
             accepted=receipt.accepted,
             duplicates=receipt.duplicates,
             rejected=rejected[: limits.REJECTIONS_LISTED],
@@ -55,6 +58,11 @@ class Ingest:
             offset=receipt.offset,
             applied=await self.updater.applied(receipt.offset),
         )
+        if receipt.erased:
+            stored["erased"] = receipt.erased
+        if receipt.unknown_features:
+            stored["unknown_features"] = sorted(receipt.unknown_features)[: limits.FEATURES]
+        return stored
 
     async def events(self, events: Sequence[Event], *, allow_gap: bool) -> Stored:
         """All or nothing."""
@@ -78,19 +86,21 @@ class Ingest:
                 except ServiceError as error:
                     stored = f"{total.accepted} events were stored: send again from line {numbers[0]}"
                     raise type(error)(f"{error}. {stored}") from None
-                total = Receipt(
-                    total.accepted + receipt.accepted, total.duplicates + receipt.duplicates, [], receipt.offset
-                )
+                total.add(receipt)
                 problems += [Rejection(line=numbers[position], error=str(error)) for position, error in receipt.refused]
             refused += len(problems)
             rejected = (rejected + sorted(problems, key=lambda problem: problem["line"]))[: limits.REJECTIONS_LISTED]
         return await self._stored(total, rejected, refused)
 
-    async def _commit_labels(self, requests: list[Sequence[PostedLabel]]) -> list[Receipt]:
-        return await self.active.write(lambda connection: [append_labels(connection, labels) for labels in requests])
+    async def _commit_labels(self, requests: list[tuple[Sequence[PostedLabel], bool]]) -> list[Receipt]:
+        return await self.active.write(
+            lambda connection: [
+                append_labels(connection, labels, allow_gap=allow_gap) for labels, allow_gap in requests
+            ]
+        )
 
-    async def labels(self, labels: Sequence[PostedLabel]) -> Stored:
-        receipt = await self.label_commits.submit(labels, len(labels))
+    async def labels(self, labels: Sequence[PostedLabel], *, allow_gap: bool) -> Stored:
+        receipt = await self.label_commits.submit((labels, allow_gap), len(labels))
         rejected = [Rejection(line=position + 1, error=str(error)) for position, error in receipt.refused]
         return await self._stored(receipt, rejected, len(rejected))
 

@@ -11,13 +11,16 @@ def default_time(predictor: Predictor, position: Position) -> int:
     return max(now(), position.newest + 1) if position.live else position.newest + predictor.clock.step
 
 
-def query_time(build: Build, asked: int | None) -> int:
-    newest = build.position.newest
-    if asked is None:
-        return default_time(build.predictor, build.position)
-    if asked < newest - TOLERANCE:
+def refuse_the_past(build: Build, time: int) -> None:
+    if time < (newest := build.position.newest) - TOLERANCE:
         raise InvalidError(
-            f"time: {iso(asked)} is over ten minutes before the newest event ({iso(newest)}), and memory cannot be "
+            f"time: {iso(time)} is over ten minutes before the newest event ({iso(newest)}), and memory cannot be "
             "wound back. To test on the past, use cpdg evaluate"
         )
-    return max(asked, newest + 1)
+
+
+def query_time(build: Build, asked: int | None) -> int:
+    if asked is None:
+        return default_time(build.predictor, build.position)
+    refuse_the_past(build, asked)
+    return max(asked, build.position.newest + 1)

@@ -15,6 +15,7 @@ from app.memory.active import Active
 from app.serving.answers import answer, link_scores
 from app.serving.candidates import Walk, first_distinct, trending
 from app.serving.moments import query_time
+from app.serving.roles import check_meetings, require_links, sides_of
 from app.sql import nodes
 from model.events import NOTHING, Array, node_keys
 
@@ -28,7 +29,9 @@ class Recommended(NamedTuple):
     items: list[tuple[str, float]]
     time: str
     model: str
-    cold: bool
+    trending: bool  # The source is in no event.
+    cold: list[str]
+    never_destinations: list[str]  # among those allowed
 
 
 def popular_destinations(connection: Connection) -> Array:
@@ -65,34 +68,51 @@ class Recommender:
                 self._read = time.monotonic()
             return self._popular
 
+    async def _popular_beyond(self, barred: Array, source: int, k: int, exclude_seen: bool) -> Array:
+        """Popular destinations. Where the source has met nearly all of those, others that it has not met follow."""
+        popular = await self._trending()
+        wanted = 2 * k + limits.ROWS_A_QUERY
+        if len(barred) < limits.ROWS_A_QUERY - 2 * k or np.isin(popular, barred, invert=True).sum() >= 2 * k:
+            return popular
+        more = await self.active.read(
+            lambda connection: (
+                nodes.unmet_destinations(connection, source, wanted)
+                if exclude_seen
+                else nodes.destinations(connection, wanted)
+            )
+        )
+        return first_distinct(np.append(popular, more))
+
     async def recommend(
         self, src: str, k: int, *, exclude_seen: bool, allow: Sequence[str] | None, deny: Sequence[str], at: int | None
     ) -> Recommended:
         active, bipartite = self.active, self.active.head.bipartite
+        require_links(active.require().predictor)
         source = node_keys([full_id(src, USER, bipartite)])
-        barred = [node_keys(full_id(name, ITEM, bipartite) for name in deny), source, active.erased]
+        allowed, denied = (node_keys(full_id(name, ITEM, bipartite) for name in names) for names in (allow or (), deny))
         own = NOTHING
         if allow is None or exclude_seen:
             own = await active.read(lambda connection: nodes.destinations_of(connection, int(source[0])))
-        barred += [own] if exclude_seen else []
-        popular = await self._trending() if allow is None else NOTHING
+        barred = np.concatenate([denied, source, active.erased, own if exclude_seen else NOTHING])
+        popular = NOTHING if allow is not None else await self._popular_beyond(barred, int(source[0]), k, exclude_seen)
 
         async with active.holding(source) as build:
             predictor, moment = build.predictor, query_time(build, at)
-            cold = not build.table.traces["count"][active.rows(build, source)[0]]
+            (side,) = sides_of(build.table.traces, active.rows(build, source))
+            check_meetings(predictor, bipartite, [src], [side], 1)
             if allow is not None:
-                keys = np.setdiff1d(node_keys(full_id(name, ITEM, bipartite) for name in allow), np.concatenate(barred))
+                keys = np.setdiff1d(allowed, barred)
             else:
                 walk = Walk(int(source[0]))
-                while not cold and not walk.done:
+                while side and not walk.done:
                     await build.fetch(walk.frontier, 0)
                     walk.step(build.table)
-                nearby = np.concatenate([own[:0] if len(own) > NEARBY else own, NOTHING if cold else walk.found()])
-                keys = shortlist(nearby, popular, np.concatenate(barred), k)
+                nearby = np.concatenate([own[:0] if len(own) > NEARBY else own, walk.found() if side else NOTHING])
+                keys = shortlist(nearby, popular, barred, k)
             await build.fetch(np.append(source, keys), predictor.memory.neighbours)
             rows = active.rows(build, keys)
             offered = build.table.traces["count_as"][rows, 0] > 0
-            keys, rows = keys[offered], np.append(active.rows(build, source), rows[offered])
+            withheld, keys, rows = keys[~offered], keys[offered], np.append(active.rows(build, source), rows[offered])
             scores = (
                 answer(link_scores, predictor, build.table, rows[None], np.array([moment]))[0]
                 if len(keys)
@@ -100,10 +120,18 @@ class Recommender:
             )
 
         best = np.argsort(-scores, kind="stable")[:k]
-        names = await active.read(lambda connection: nodes.names(connection, keys[best].tolist()))
+        filtered = dict(zip([*(allow or ()), *deny], np.append(allowed, denied).tolist(), strict=True))
+        names = await active.read(
+            lambda connection: nodes.names(connection, {*keys[best].tolist(), *filtered.values()})
+        )
         items = [
             (names[key], score)
             for key, score in zip(keys[best].tolist(), scores[best].tolist(), strict=True)
             if key in names
         ]
-        return Recommended(items, iso(moment), build.name.version, cold)
+        cold = [src] * (not side) + [name for name, key in filtered.items() if key not in names]
+        not_offered = names.keys() & set(withheld.tolist())
+        never_destinations = [name for name, key in filtered.items() if key in not_offered]
+        return Recommended(
+            items, iso(moment), build.name.version, not side, list(dict.fromkeys(cold)), never_destinations
+        )

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -16,8 +17,10 @@ from app.errors import InvalidError, UnavailableError
 from app.settings import Settings
 from model.errors import check_format
 
-FORMAT = 1  # the newest Alembic revision
+FORMAT = 2  # the newest Alembic revision
 WAIT_SECONDS = 15
+SCRUB_WAIT_SECONDS = 0.05
+VACUUM = "vacuum"
 NO_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = 0"
 MIGRATION_LOCK = 0x43504447
 
@@ -35,6 +38,7 @@ class Database:
             self.engine, self._writer = _sqlite_engine(url), _sqlite_engine(url)
             # SQLite before 3.51.3 has a rare corruption race between WAL writers, so let only one exist.
             self._file = filelock.FileLock(f"{url.database}.lock", WAIT_SECONDS, poll_interval=0.002)
+            self._scrub_note = Path(f"{url.database}.scrub")
         elif url.get_backend_name() in ("postgresql", "postgres"):
             self.engine = create_engine(url.set(drivername="postgresql+psycopg"), connect_args={"connect_timeout": 5})
             event.listen(self.engine, "connect", _configure_postgresql)
@@ -93,11 +97,39 @@ class Database:
             yield connection
             connection.commit()
 
-    def scrub(self) -> None:
-        """Leave no copy of deleted rows in SQLite's write-ahead log."""
+    def note_scrub_needed(self) -> None:
+        """Call it in the transaction that deletes. The note outlives a crash, so a later `scrub` will finish."""
         if self.sqlite:
+            self._scrub_note.write_text(VACUUM)
+
+    def scrub(self, patience: float = 0) -> None:
+        """Leave no copy of deleted rows in SQLite's files, if that is still to be done.
+
+        A long reader keeps the write-ahead log from being emptied. Writers go on while this waits for it.
+        """
+        deadline = time.monotonic() + patience
+        while self.sqlite and self._scrub_note.exists():
             with self._connect(self._writer, self._only_writer()) as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                if not self._scrub_note.exists() or self._scrubbed(connection):
+                    self._scrub_note.unlink(missing_ok=True)
+                    return
+            if time.monotonic() > deadline:
+                return
+            time.sleep(SCRUB_WAIT_SECONDS)
+
+    def _scrubbed(self, connection: Connection) -> bool:
+        run = connection.exec_driver_sql
+        try:
+            if self._scrub_note.read_text() == VACUUM:
+                # Despite secure_delete, about one row in a thousand has a stale copy in a page that was once split.
+                run("PRAGMA temp_store = FILE")
+                run("VACUUM")
+                self._scrub_note.write_text("")
+            run(f"PRAGMA busy_timeout = {SCRUB_WAIT_SECONDS * 1000:.0f}")
+            return not run("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
+        finally:
+            run("PRAGMA temp_store = MEMORY")
+            run(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000}")
 
     def close(self) -> None:
         self.engine.dispose()

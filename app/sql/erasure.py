@@ -1,66 +1,100 @@
 """Takes events out of the log. State is then rebuilt without them, and older snapshots no longer count."""
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from collections.abc import Collection
 
-from app.errors import NotFoundError
-from app.events.schema import USER, full_id
+from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, union, update
+
+from app.errors import InvalidError, NotFoundError
+from app.events.schema import ITEM, USER, full_id
+from app.events.times import now
+from app.sql import claims, held, tombstones, vocabulary
 from app.sql.head import Head, change_head, lock_head
-from app.sql.nodes import names
-from app.sql.tables import erased, events, imports, labels, nodes, versions
-from model.events import SECOND, node_keys
+from app.sql.nodes import names, recount_nodes
+from app.sql.spelling import read_value
+from app.sql.standing import relink_corrections
+from app.sql.tables import erased, events, held_labels, imports, labels, nodes, versions
+from model.events import DAY, node_keys
 
-DAY = 86400 * SECOND
+Removed = dict[str, int]  # the events and labels that went, and any labels that are held for their events
 
 
-def erase_node(connection: Connection, name: str) -> dict[str, int]:
+def erase_node(connection: Connection, name: str) -> Removed:
+    """Its events go, and the labels on it or on those events. Labels on other nodes stay."""
     head = lock_head(connection)
-    key = int(node_keys([full_id(name, USER, head.bipartite)])[0])
-    if not names(connection, [key]):
-        raise NotFoundError(f"node: {name!r} is in no event")
-    connection.execute(insert(erased).values(erasure=head.erasures + 1, key=key))
-    return _remove(connection, head, (events.c.src == key) | (events.c.dst == key), labels.c.node == key)
+    node = full_id(read_value(connection, head.bipartite, "node", name), USER, head.bipartite)
+    key, item = node_keys([node, full_id(name, ITEM, head.bipartite)]).tolist()
+    waiting = _drop_held(connection, head, (held_labels.c.node == key) | (held_labels.c.partner == key))
+    if key not in (found := names(connection, [key, item])) and not waiting:
+        hint = f"; to erase the item, write {found[item]!r}" if item in found else ""
+        raise NotFoundError(f"node: {name!r} is in no event{hint}")
+    if head.version:
+        connection.execute(insert(erased).values(erasure=head.erasures + 1, key=key))
+    its_events = (events.c.src == key) | (events.c.dst == key)
+    newest = connection.scalar(select(func.max(events.c.time)).where(events.c.time > (moment := now()), its_events))
+    tombstones.add(connection, head, node, newest or moment)
+    removed = _remove(connection, head, its_events, (labels.c.node == key) | (labels.c.partner == key))
+    return removed | {"labels": removed["labels"] + waiting}
 
 
-def undo_import(connection: Connection, number: int) -> dict[str, int]:
+def undo_import(connection: Connection, number: int) -> Removed:
+    """What only this import had goes. What also came over HTTP or in another file stays."""
     head = lock_head(connection)
     if not connection.execute(delete(imports).where(imports.c.id == number)).rowcount:
         raise NotFoundError(f"there is no import {number}; `cpdg imports` lists them")
-    # A later file may have had some of the same events, so let it be read again. Its ids make that safe.
-    connection.execute(
-        update(imports).where(imports.c.id > number, imports.c.contents.startswith("ids")).values(rows_read=0)
-    )
-    return _remove(connection, head, events.c.imported == number, labels.c.imported == number)
+    claims.release(connection, number)
+    waiting = _drop_held(connection, head, held_labels.c.imported == number)
+    removed = _remove(connection, head, events.c.imported == number, labels.c.imported == number)
+    return removed | {"labels": removed["labels"] + waiting}
+
+
+def delete_event(connection: Connection, *, name: str | None, offset: int | None) -> Removed:
+    if (name is None) == (offset is None):
+        raise InvalidError("give either the event's id or its offset")
+    head = lock_head(connection)
+    if name is not None:
+        name = read_value(connection, head.bipartite, "id", name)
+    wanted = events.c.offset == offset if name is None else events.c.id == name
+    if connection.scalar(select(events.c.offset).where(wanted)) is None:
+        which = f"the offset {offset}" if name is None else f"the id {name!r}"
+        raise NotFoundError(f"no event has {which}; `cpdg events` and GET /admin/events list them")
+    return _remove(connection, head, wanted, false())
+
+
+def _drop_held(connection: Connection, head: Head, which: ColumnElement[bool]) -> int:
+    values = connection.scalars(delete(held_labels).where(which).returning(held_labels.c.value)).all()
+    head.held, head.labels = head.held - len(values), head.labels - len(values)
+    vocabulary.forget_unused(connection, {("label", value) for value in values})
+    return len(values)
 
 
 def _remove(
     connection: Connection, head: Head, of_events: ColumnElement[bool], of_labels: ColumnElement[bool]
-) -> dict[str, int]:
-    touched = select(events.c.src).where(of_events).union(select(events.c.dst).where(of_events))
-    staying = of_events.is_not(True)
-    received = select(events.c.dst).where(staying, events.c.dst.in_(touched))
-    sent = select(events.c.src).where(staying, events.c.src == nodes.c.key).exists()
-    connection.execute(update(nodes).where(nodes.c.key.in_(touched)).values(destination=False))
-    connection.execute(update(nodes).where(nodes.c.key.in_(received)).values(destination=True))
-    connection.execute(delete(nodes).where(nodes.c.key.in_(touched), ~nodes.c.destination, ~sent))
+) -> Removed:
+    """Any other labels on these events are held, in case the events come again."""
+    words = vocabulary.words_of(connection, of_events, of_labels)
+    ends = (select(events.c.src).where(of_events), select(events.c.dst).where(of_events))
+    touched = connection.scalars(union(*ends, select(labels.c.node).where(of_labels))).all()
+    removed = {"events": 0, "labels": connection.execute(delete(labels).where(of_labels)).rowcount}
+    kept_aside = held.hold(connection, of_events)
+    removed["events"] = connection.execute(delete(events).where(of_events)).rowcount
 
-    orphaned = ~select(nodes.c.key).where(nodes.c.key == labels.c.node).exists()
-    on_those = labels.c.event.in_(select(events.c.offset).where(of_events))
-    gone = {
-        "labels": connection.execute(delete(labels).where(of_labels | on_those | orphaned)).rowcount,
-        "events": connection.execute(delete(events).where(of_events)).rowcount,
-    }
+    left = head.events - removed["events"]
+    change_head(connection, events=left, labels=head.labels - removed["labels"], held=head.held + kept_aside)
+    note_rewrite(connection, head, touched, words)
+    if not left and connection.scalar(select(nodes.c.key).limit(1)) is None:
+        change_head(connection, bipartite=None, no_dst=False)
+    return removed | ({"labels_held": kept_aside} if kept_aside else {})
+
+
+def note_rewrite(connection: Connection, head: Head, touched: Collection[int], words: set[vocabulary.Word]) -> None:
+    """Bring all that derives from the log up to date, after entries with these nodes and words changed or went."""
+    recount_nodes(connection, touched)
+    vocabulary.forget_unused(connection, words)
+    relink_corrections(connection)
     connection.execute(update(versions).values(snapshot=None))
-    newest, left = connection.scalar(select(func.max(events.c.time))), head.events - gone["events"]
-    change_head(
-        connection,
-        events=left,
-        labels=head.labels - gone["labels"],
-        newest=newest,
-        live=head.live and newest is not None and (head.newest or 0) - newest < DAY,
-        bipartite=head.bipartite if left else None,
-        erasures=head.erasures + 1,
-    )
-    return gone
+    newest = connection.scalar(select(func.max(events.c.time)))
+    live = head.live and newest is not None and (head.newest or 0) - newest < DAY
+    change_head(connection, newest=newest, live=live, erasures=head.erasures + 1)
 
 
 def still_in_memory(connection: Connection) -> list[int]:

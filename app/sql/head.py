@@ -28,6 +28,13 @@ class Head:
     last_build: int
     version: str | None
     build: str | None
+    late: int
+    backfilled: int
+    ordered: int
+    held: int
+    no_dst: bool
+    salt: str
+    erased_until: int | None
 
 
 def read_head(connection: Connection) -> Head:

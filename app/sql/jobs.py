@@ -49,10 +49,13 @@ def count_by_state(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state)).all())
 
 
+def unfinished(connection: Connection) -> list[int]:
+    return list(connection.scalars(select(jobs.c.id).where(jobs.c.state.in_(OPEN)).order_by(jobs.c.id)))
+
+
 def claimable(connection: Connection) -> list[int]:
     """Jobs that wait, and jobs whose trainer has gone silent."""
-    numbers = connection.scalars(select(jobs.c.id).where(jobs.c.state.in_(OPEN)).order_by(jobs.c.id)).all()
-    return [number for number in numbers if not leases.is_held(connection, lease_name(number))]
+    return [number for number in unfinished(connection) if not leases.is_held(connection, lease_name(number))]
 
 
 def lease_name(number: int) -> str:

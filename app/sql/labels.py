@@ -1,66 +1,132 @@
 """Appends labels that come apart from their events."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from sqlalchemy import Connection, select
 
-from app.errors import NotFoundError
+from app.errors import InvalidError, NotFoundError
 from app.events.schema import USER, PostedLabel, full_id
 from app.events.times import now
+from app.sql import claims, tombstones
 from app.sql.append import Receipt
 from app.sql.database import insert_rows
-from app.sql.head import change_head, lock_head
+from app.sql.head import Head, change_head, lock_head
+from app.sql.intake import LABEL_ROLES, Intake
 from app.sql.nodes import names, rows_among
+from app.sql.reach import Reach
 from app.sql.tables import events, labels
 from model.events import node_keys
 
 Subject = tuple[int, int, int | None]  # node, time, event offset
 
 
-def append_labels(connection: Connection, posted: Sequence[PostedLabel], imported: int | None = None) -> Receipt:
-    """A label that matches no event or node is refused alone. One that repeats the standing label is a duplicate.
+class Earlier(NamedTuple):
+    value: str
+    known: int | None
+    offset: int | None  # None for a label that came with its event
+    imported: int | None
+
+
+def append_labels(
+    connection: Connection, posted: Sequence[PostedLabel], imported: int | None = None, *, allow_gap: bool = False
+) -> Receipt:
+    """A label that is wrong, or matches no event or node, is refused alone. One that stands already is a duplicate.
 
     Over HTTP a label is known from its arrival unless it says otherwise. In a file, the time may stay unstated.
     """
-    head, arrival = lock_head(connection), now()
-    wanted = {name for label in posted if (name := label.get("event")) is not None}
-    columns = select(events.c.id, events.c.src, events.c.dst, events.c.time, events.c.offset, events.c.label)
-    by_id = {row.id: row for row in rows_among(connection, columns, events.c.id, wanted)}
-    keys = node_keys(full_id(label.get("node") or "", USER, head.bipartite) for label in posted).tolist()
+    head, arrival, receipt = lock_head(connection), now(), Receipt()
+    intake = Intake(connection, head, posted, LABEL_ROLES)
+    read = _usable(connection, head, intake, posted, receipt, allow_gap)
+    wanted = {name for label in read.values() if (name := label.get("event")) is not None}
+    by_id = {row.id: row for row in rows_among(connection, select(events), events.c.id, wanted)}
+    keys = node_keys(label.get("node") or "" for label in read.values()).tolist()
     present = names(connection, set(keys))
+    history = _history(connection, list(by_id.values()), set(present))
 
-    standing: dict[Subject, str | None] = {(row.src, row.time, row.offset): row.label for row in by_id.values()}
-    stored: set[tuple[Subject, str | None, int | None]] = {(*each, None) for each in standing.items()}
-    earlier = select(labels.c.node, labels.c.time, labels.c.event, labels.c.value, labels.c.known).order_by(
-        labels.c.offset
-    )
-    for row in rows_among(connection, earlier, labels.c.node, {*present, *(row.src for row in by_id.values())}):
-        standing[row.node, row.time, row.event] = row.value
-        stored.add(((row.node, row.time, row.event), row.value, row.known))
-
-    receipt = Receipt()
     rows: list[tuple[object, ...]] = []
-    for position, (label, key) in enumerate(zip(posted, keys, strict=True)):
-        name, time, known = label.get("event"), label.get("time"), label.get("known")
-        if name in by_id:
-            subject: Subject = (by_id[name].src, by_id[name].time, by_id[name].offset)
-        elif name is None and key in present:
-            subject = (key, arrival if time is None else time, None)
-        else:
-            problem = f"event: no event has the id {name!r}" if name else f"node: {label.get('node')!r} is in no event"
-            receipt.refused.append((position, NotFoundError(problem)))
+    repeated, used = [], set()
+    for (position, label), key in zip(read.items(), keys, strict=True):
+        name, time, known, value = label.get("event"), label.get("time"), label.get("known"), label["label"]
+        try:
+            if name in by_id:
+                subject: Subject = (by_id[name].src, by_id[name].time, by_id[name].offset)
+            elif name is None and key in present:
+                subject = (key, arrival if time is None else time, None)
+            else:
+                node = posted[position].get("node")
+                raise NotFoundError(
+                    f"event: no event has the id {name!r}" if name else f"node: {node!r} is in no event"
+                )
+            intake.admit([("label", value)])
+        except (NotFoundError, InvalidError) as error:
+            receipt.refused.append((position, error))
             continue
+        earlier = history.setdefault(subject, [])
         # A file that repeats an old label must not undo the correction that came since.
-        if standing.get(subject) == label["label"] or (imported and (subject, label["label"], known) in stored):
+        same = [each for each in earlier if imported and (each.value, each.known) == (value, known)]
+        same = [earlier[-1]] if earlier and earlier[-1].value == value else same
+        if same:
             receipt.duplicates += 1
-            continue
-        known = arrival if known is None and imported is None else known
-        partner = by_id[name].dst if name else key
-        rows.append(
-            (head.offset + len(rows) + 1, *subject, partner, label["label"], known, standing.get(subject), imported)
-        )
-        standing[subject] = label["label"]
+            theirs = same[-1].imported not in (None, imported)
+            if theirs and same[-1].offset is not None:
+                repeated.append(same[-1].offset)
+            # A label that only repeats its event's is stored all the same if undoing an import would take that away.
+            if not theirs or len(earlier) > 1 or same[-1].offset is not None:
+                continue
+        else:
+            receipt.accepted += 1
+        offset, known = head.offset + len(rows) + 1, arrival if known is None and imported is None else known
+        partner, replaces = by_id[name].dst if name else key, earlier[-1].value if earlier else None
+        rows.append((offset, *subject, partner, value, known, replaces, imported))
+        earlier.append(Earlier(value, known, offset, imported))
+        used.add(value)
     insert_rows(connection, labels, rows)
-    receipt.accepted, receipt.offset = len(rows), head.offset + len(rows)
+    claims.add(connection, imported, repeated)
+    intake.vocabulary.save([("label", value) for value in used])
+    receipt.refused.sort(key=lambda refusal: refusal[0])
+    receipt.offset = head.offset + len(rows)
     change_head(connection, offset=receipt.offset, labels=head.labels + len(rows))
     return receipt
+
+
+def _usable(
+    connection: Connection, head: Head, intake: Intake, posted: Sequence[PostedLabel], receipt: Receipt, allow_gap: bool
+) -> dict[int, PostedLabel]:
+    """By position, the labels as they are read, with full ids. The receipt takes note of the others."""
+    reach, read = Reach(connection, head), dict[int, PostedLabel]()
+    times = np.array([time for label in posted if (time := label.get("time")) is not None], np.int64)
+    earliest, _ = reach.bounds(times[: 0 if allow_gap else None])
+    for position, written in enumerate(posted):
+        try:
+            label: PostedLabel = intake.values(written, ())
+            if (time := label.get("time")) is not None and time < earliest:
+                raise reach.too_far(time)
+        except InvalidError as error:
+            receipt.refused.append((position, error))
+            continue
+        node = label.get("node")
+        read[position] = {**label, "node": node and full_id(node, USER, head.bipartite)}
+    dated = [
+        (at, label.get("node") or "", time) for at, label in read.items() if (time := label.get("time")) is not None
+    ]
+    erased = tombstones.erased_among(connection, head, [(node, node, time) for _, node, time in dated])
+    receipt.erased = len(erased)
+    for at in erased:
+        del read[dated[at][0]]
+    return read
+
+
+def _history(connection: Connection, of_events: list[Any], of_nodes: set[int]) -> dict[Subject, list[Earlier]]:
+    """The labels stored so far, oldest first."""
+    history: dict[Subject, list[Earlier]] = {
+        (row.src, row.time, row.offset): [Earlier(row.label, None, None, row.imported)]
+        for row in of_events
+        if row.label is not None
+    }
+    nodes = of_nodes | {row.src for row in of_events}
+    for row in rows_among(connection, select(labels).order_by(labels.c.offset), labels.c.node, nodes):
+        earlier = Earlier(row.value, row.known, row.offset, row.imported)
+        history.setdefault((row.node, row.time, row.event), []).append(earlier)
+    return history

@@ -1,12 +1,12 @@
 """Reads the log back as the model's columns."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, null, select, union_all
 
 from app.events.columns import commonest_features, feature_columns, text_column
 from app.events.spool import Spool
@@ -23,12 +23,28 @@ EVENTS = (
     .where(_e.offset > bindparam("start"), _e.offset <= bindparam("end"))
     .order_by(_e.offset)
 )
-# SQLite hands over one JSON value many times faster than a row for each event.
-EVENTS_AS_JSON = select(func.json_group_array(func.json_array(*EVENTS.subquery().c)))
-LABELS = (
-    select(_l.node, _l.time, _l.event, _l.value, _l.known, _l.replaces, _l.partner)
-    .where(_l.offset > bindparam("start"), _l.offset <= bindparam("end"))
-    .order_by(_l.offset)
+# SQLite hands over one JSON value many times faster than a row for each event. Only a window can state its order.
+EVENTS_AS_JSON = (
+    select(func.json_group_array(func.json_array(*EVENTS.selected_columns)).over(order_by=_e.offset, rows=(None, None)))
+    .where(_e.offset > bindparam("start"), _e.offset <= bindparam("end"))
+    .limit(1)
+)
+ALL_LABELS = select(_l.node, _l.time, _l.event, _l.value, _l.known, _l.replaces, _l.partner)
+LABELS = ALL_LABELS.where(_l.offset > bindparam("start"), _l.offset <= bindparam("end")).order_by(_l.offset)
+# Adding 0 keeps the planner from the index on offsets, which would read the whole log.
+UNSTATED_LABELS = union_all(
+    select(_e.src, _e.time, _e.offset, _e.label, null(), null(), _e.dst).where(
+        _e.time >= bindparam("since"),
+        _e.time < bindparam("until"),
+        _e.offset + 0 <= bindparam("end"),
+        _e.label.in_(bindparam("classes", expanding=True)),
+    ),
+    ALL_LABELS.where(
+        _l.time >= bindparam("since"),
+        _l.time < bindparam("until"),
+        _l.offset + 0 <= bindparam("end"),
+        _l.known.is_(None),
+    ),
 )
 
 
@@ -46,7 +62,7 @@ def read_stretch(connection: Connection, start: int, end: int, features: Collect
     """The entries after offset `start`, up to and including `end`."""
     bounds = {"start": start, "end": end}
     if connection.dialect.name == "sqlite":
-        rows = from_json(connection.execute(EVENTS_AS_JSON, bounds).scalar_one())
+        rows = from_json(connection.scalar(EVENTS_AS_JSON, bounds) or "[]")
     else:
         rows = connection.execute(EVENTS, bounds).all()
     offset, src, dst, time, texts, values, fields = zip(*rows, strict=True) if rows else [()] * 7
@@ -56,17 +72,7 @@ def read_stretch(connection: Connection, start: int, end: int, features: Collect
     riding = Labels.of_events(read, text_column(values))
     found = replace(riding, event=offsets[riding.event])
     if len(rows) < end - start and (apart := connection.execute(LABELS, bounds).all()):
-        node, time, event, value, known, replaces, partner = zip(*apart, strict=True)
-        posted = Labels(
-            np.array(node, np.int64),
-            np.array(time, np.int64),
-            np.array([NO_EVENT if each is None else each for each in event], np.int64),
-            text_column(value),
-            np.array([UNSTATED if each is None else each for each in known], np.int64),
-            text_column(replaces),
-            np.array(partner, np.int64),
-        )
-        found = Labels.join([found, posted])
+        found = Labels.join([found, _labels(apart)])
     names = set(features)
     return Stretch(
         read,
@@ -75,6 +81,25 @@ def read_stretch(connection: Connection, start: int, end: int, features: Collect
         len(rows) + len(found) - len(riding),
         sum(not names.issuperset(each) for each in parsed if each),
     )
+
+
+def _labels(rows: Sequence[Sequence[Any]]) -> Labels:
+    node, time, event, value, known, replaces, partner = zip(*rows, strict=True) if rows else [()] * 7
+    return Labels(
+        np.array(node, np.int64),
+        np.array(time, np.int64),
+        np.array([NO_EVENT if each is None else each for each in event], np.int64),
+        text_column(value),
+        np.array([UNSTATED if each is None else each for each in known], np.int64),
+        text_column(replaces),
+        np.array(partner, np.int64),
+    )
+
+
+def read_unstated(connection: Connection, end: int, since: int, until: int, classes: list[str]) -> Labels:
+    """The labels up to an offset that describe a time in this range, and do not say when they became known."""
+    values = {"end": end, "since": since, "until": until, "classes": classes}
+    return _labels(connection.execute(UNSTATED_LABELS, values).all() if since < until else [])
 
 
 def feature_names(connection: Connection, end: int) -> list[str]:

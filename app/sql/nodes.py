@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, Text, bindparam, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, Text, bindparam, cast, delete, func, select, true, update
 
 from app.sql.database import sqlite_insert
-from app.sql.tables import events, nodes
+from app.sql.tables import events, labels, nodes
 from model.events import Array
 
 CHUNK = 10_000
@@ -36,6 +36,23 @@ def names(connection: Connection, keys: Collection[int]) -> dict[int, str]:
     return {row.key: row.id for row in rows_among(connection, select(nodes.c.key, nodes.c.id), nodes.c.key, keys)}
 
 
+def recount_nodes(connection: Connection, keys: Collection[int]) -> None:
+    """After some of their events went, correct which of these nodes are destinations, and forget the unused."""
+    listed = list(keys)
+    if not listed:
+        return
+    if len(listed) > CHUNK:  # Destinations have no index, so one pass over the log must serve for all.
+        among: ColumnElement[bool] = true()
+        received = select(events.c.dst)
+    else:
+        among, received = nodes.c.key.in_(listed), select(events.c.dst).where(events.c.dst.in_(listed))
+    gone = select(nodes.c.key).where(among, nodes.c.destination).except_(received)
+    connection.execute(update(nodes).where(nodes.c.key.in_(gone)).values(destination=False))
+    sent = select(1).where(events.c.src == nodes.c.key).correlate(nodes).exists()
+    labelled = select(1).where(labels.c.node == nodes.c.key).correlate(nodes).exists()
+    connection.execute(delete(nodes).where(among, ~nodes.c.destination, ~sent, ~labelled))
+
+
 def _keys(connection: Connection, query: Select[Any], **values: int) -> Array:
     """As one value, which is many times faster than a row for each."""
     joined = connection.scalar(_joined(query), values)
@@ -44,12 +61,24 @@ def _keys(connection: Connection, query: Select[Any], **values: int) -> Array:
 
 @functools.cache
 def _joined(query: Select[Any]) -> Select[Any]:
-    return select(func.aggregate_strings(cast(query.subquery().c[0], Text), ","))
+    """Any columns after the first give the order, highest first. Only a window can state an aggregate's order."""
+    key, *order = query.subquery().c
+    joined = func.aggregate_strings(cast(key, Text), ",")
+    return select(joined.over(order_by=[each.desc() for each in order], rows=(None, None)) if order else joined).limit(
+        1
+    )
 
 
 DESTINATIONS = select(nodes.c.key).where(nodes.c.destination).limit(bindparam("most"))
 OF_SOURCE = select(events.c.dst).where(events.c.src == bindparam("source")).distinct()
-NEWEST = select(events.c.dst).order_by(events.c.offset.desc()).limit(bindparam("most"))
+NEWEST = (
+    select(events.c.dst, events.c.time, events.c.offset)
+    .order_by(events.c.time.desc(), events.c.offset.desc())
+    .limit(bindparam("most"))
+)
+UNMET = DESTINATIONS.where(
+    ~select(1).where(events.c.src == bindparam("source"), events.c.dst == nodes.c.key).correlate(nodes).exists()
+)
 
 
 def destinations(connection: Connection, most: int) -> Array:
@@ -59,6 +88,10 @@ def destinations(connection: Connection, most: int) -> Array:
 def destinations_of(connection: Connection, source: int) -> Array:
     """Over the source's whole history."""
     return _keys(connection, OF_SOURCE, source=source)
+
+
+def unmet_destinations(connection: Connection, source: int, most: int) -> Array:
+    return _keys(connection, UNMET, source=source, most=most)
 
 
 def newest_destinations(connection: Connection, count: int) -> Array:

@@ -32,6 +32,13 @@ head = Table(
     *(required(f"last_{kind}") for kind in ("job", "version", "import", "build")),
     Column("version", Text),  # that should serve
     Column("build", Text),  # that does
+    required("late"),  # the offset of the last event that arrived after a later one
+    required("backfilled"),  # the same, for one that was over ten minutes late
+    required("ordered"),  # The build that serves took the events up to this offset in time order.
+    required("held"),  # how many of the labels are in held_labels
+    required("no_dst", Boolean),  # Events have no destination, and are stored as self-loops.
+    required("salt", Text),
+    Column("erased_until", BigInteger),  # the latest of the tombstones' times
 )
 
 nodes = Table("nodes", metadata, primary("key"), required("id", Text), required("destination", Boolean))
@@ -53,6 +60,7 @@ events = Table(
         "events_by_id", "id", unique=True, sqlite_where=text("id IS NOT NULL"), postgresql_where=text("id IS NOT NULL")
     ),
     Index("events_by_source", "src", "dst"),
+    Index("events_by_time", "time"),
 )
 
 # Labels that came apart from their events. They share the events' offsets.
@@ -69,7 +77,38 @@ labels = Table(
     Column("replaces", Text),
     Column("imported", BigInteger),
     Index("labels_by_node", "node", "time"),
+    Index("labels_unstated", "time", sqlite_where=text("known IS NULL"), postgresql_where=text("known IS NULL")),
 )
+
+# Labels whose event was removed. They return to the log if an event with that id arrives.
+held_labels = Table(
+    "held_labels",
+    metadata,
+    primary("offset"),
+    required("event", Text),
+    required("node"),
+    required("partner"),
+    required("value", Text),
+    Column("known", BigInteger),
+    Column("imported", BigInteger),
+    Index("held_labels_by_event", "event"),
+)
+
+# The classes, feature names and fields in the log. `loose` is the name without case, spaces or punctuation.
+vocabulary = Table(
+    "vocabulary",
+    metadata,
+    primary("kind", Text),
+    primary("name", Text),
+    required("loose", Text),
+    Index("vocabulary_loosely", "loose"),
+)
+
+# Runs of offsets that an import also had, though another stored them.
+claims = Table("claims", metadata, required("importer"), required("first"), required("last"))
+
+# A salted hash of each erased id, and the time up to which its events stay out.
+tombstones = Table("tombstones", metadata, primary("hash", Text), required("until"))
 
 imports = Table(
     "imports",
@@ -77,7 +116,7 @@ imports = Table(
     primary("id"),
     required("file", Text),
     required("fingerprint", Text),
-    required("contents", Text),  # what it took besides who met whom and when
+    required("contents", Text),  # a digest of all that it took, and the log's erasures by then
     required("started"),
     required("shift"),
     required("rows_read"),
@@ -121,6 +160,8 @@ versions = Table(
     required("metrics", JSON),
     required("pretrained", Boolean),
     Column("snapshot", Text),
+    required("ordered"),  # The snapshot took the events up to this offset in time order.
+    Column("expected", JSON(none_as_null=True)),  # its features and classes
 )
 
 leases = Table(

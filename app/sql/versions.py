@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
 from app.errors import ConflictError, NotFoundError
+from app.events.expected import Expected
 from app.events.times import now
 from app.sql.head import change_head, lock_head
 from app.sql.tables import versions
 
 Version = Row[Any]
+
+EXPECTED = select(versions.c.expected).where(versions.c.version == bindparam("name"))
 
 
 def add(connection: Connection, **values: Any) -> None:
@@ -29,7 +32,7 @@ def newest_first(connection: Connection) -> list[Version]:
 def activate(connection: Connection, name: str) -> None:
     lock_head(connection)
     get(connection, name)
-    connection.execute(update(versions).where(versions.c.version == name).values(activated=now()))
+    change(connection, name, activated=now())
     change_head(connection, version=name)
 
 
@@ -41,8 +44,13 @@ def previous(connection: Connection) -> str:
     return str(name)
 
 
-def set_snapshot(connection: Connection, name: str, snapshot: str | None) -> None:
-    connection.execute(update(versions).where(versions.c.version == name).values(snapshot=snapshot))
+def change(connection: Connection, name: str, **values: Any) -> None:
+    connection.execute(update(versions).where(versions.c.version == name).values(**values))
+
+
+def expected(connection: Connection, name: str | None) -> Expected:
+    found = connection.scalar(EXPECTED, {"name": name}) if name else None
+    return Expected(**found or {})
 
 
 def prune(connection: Connection, keep: int) -> None:

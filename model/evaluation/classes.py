@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from model.evaluation.comparison import FEWEST
 from model.events import Array
 
 RELIABILITY_EDGES = [0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1]
@@ -51,10 +52,11 @@ def reliability(truth: Array, probability: Array, weight: Array) -> list[dict[st
 def class_metrics(target: Array, probabilities: Array, weight: Array, budget: float) -> dict[str, Any]:
     alert, risk = target > 0, probabilities[:, 1:].sum(1)
     metrics = ranking(alert, risk, weight, budget)
-    if probabilities.shape[1] > 2:  # AUC and AP become the mean over classes, each against the rest
-        each = [ranking(target == at, column, weight, budget) for at, column in enumerate(probabilities.T)]
-        each = [one for one in each if one["auc"] is not None]
-        metrics |= {name: float(np.mean([one[name] for one in each])) for name in ("auc", "ap") if each}
+    # With several common classes to alert on, AUC and AP are the mean over those, each against the rest.
+    common = [at for at in range(1, probabilities.shape[1]) if FEWEST <= np.sum(target == at) < len(target)]
+    if len(common) > 1:
+        each = [ranking(target == at, probabilities[:, at], weight, budget) for at in common]
+        metrics |= {name: float(np.mean([one[name] for one in each])) for name in ("auc", "ap")}
     elif metrics["auc"] is not None:
         metrics["auc_interval"] = auc_interval(metrics["auc"], int(alert.sum()), int((~alert).sum()))
     table = reliability(alert, risk, weight)

@@ -7,7 +7,7 @@ import numpy as np
 
 from model.config import Config
 from model.errors import TrainingError
-from model.events import NOTHING, SECOND, Array, Events
+from model.events import DAY, NOTHING, Array, Events
 
 Shares = tuple[float, float, float, float]
 
@@ -62,11 +62,7 @@ class Split:
 def recent(events: Events, config: Config) -> Array:
     """The events that may carry a loss. Older ones only warm the memory."""
     wanted = np.arange(len(events), 0, -1) <= (config.newest_events or len(events))
-    return (
-        wanted & (events.time >= events.time[-1:] - config.newest_days * 86400 * SECOND)
-        if config.newest_days
-        else wanted
-    )
+    return wanted & (events.time >= events.time[-1:] - config.newest_days * DAY) if config.newest_days else wanted
 
 
 def in_field(events: Events, name: str) -> Array:

@@ -9,6 +9,7 @@ from model.events import Array
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 MAX_CLASSES = 256
+FEWEST_CASES = 5  # of a class or a kind of node, for a classifier to learn it
 FOREVER = np.iinfo(np.int64).max
 
 

@@ -5,8 +5,9 @@ from collections import Counter
 import numpy as np
 
 from model.config import Config
-from model.events import SECOND, Array, Dataset
+from model.events import SECOND, Array, Dataset, Labels
 from model.labels.examples import (
+    FEWEST_CASES,
     FOREVER,
     TEST,
     TRAIN,
@@ -19,9 +20,11 @@ from model.labels.examples import (
 )
 from model.labels.known import standing
 from model.lookup import first_from, newest_before
+from model.pace import SHORTEST_LEAP
 
 TIMES_A_HORIZON = 7
 MOST_TIMES = 2000
+MOST_OUTAGES = 3  # Long silences that come more often than this are the log's own rhythm.
 MOST_EXAMPLES = 500_000
 ACTIVE, QUIET, NONE = "active", "quiet", "none"
 
@@ -51,7 +54,7 @@ def horizon_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
     after = np.searchsorted(events.time, time)
     lot = (node >> 8) % 100
     part = np.select([tested | (not by_time) & (lot >= 90), lot < 15], [TEST, VALIDATION], TRAIN)
-    keep = newest_before(events.src, node, after) >= 0
+    keep = (newest_before(events.src, node, after) >= 0) & ~_meets_an_outage(events.time, time, horizon)
 
     within = duration(config.label_horizon)
     if config.churn:
@@ -59,8 +62,7 @@ def horizon_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
         value, usual = np.where(coming >= time + horizon, QUIET, ACTIVE).astype(object), ACTIVE
         question = f"Will the node be the source of no event in the next {within} ({QUIET!r})?"
     else:
-        counts = Counter(standing(data.labels, config, FOREVER).value.tolist())
-        usual = config.default_label or (counts.most_common(1)[0][0] if len(counts) > 1 else NONE)
+        usual = config.default_label or _usual_class(standing(data.labels, config, FOREVER))
         value = np.full(len(node), usual, object)
         for which, cutoff in ((~tested, test_from if cuts else FOREVER), (tested, FOREVER)):
             labels = standing(data.labels, config, cutoff)
@@ -72,6 +74,25 @@ def horizon_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
             keep[which] &= newest_before(labels.node, node[which], since) < 0
         question = f"Which class will the node get within the next {within}? {usual!r} means no other."
     return Lesson(Examples(node, time, after, value, part).cut(keep), question, usual=usual)
+
+
+def _usual_class(labels: Labels) -> str:
+    """The commonest, unless the labels only mark leaving: once for a node, and with hardly any other class."""
+    counts = Counter(labels.value.tolist())
+    if len(counts) < 2:
+        return NONE
+    (commonest, count), (_, runner_up) = counts.most_common(2)
+    marks_leaving = count < 2 * len(np.unique(labels.node[labels.value == commonest]))
+    return NONE if marks_leaving and runner_up < FEWEST_CASES <= count else commonest
+
+
+def _meets_an_outage(times: Array, starts: Array, horizon: int) -> Array:
+    """Whether each horizon reaches into a long silence of the whole log, which says nothing of any one node."""
+    gaps = np.diff(times)
+    recurring = np.sort(gaps)[-MOST_OUTAGES - 1 :][0]
+    began = np.flatnonzero(gaps > max(horizon, SHORTEST_LEAP, 2 * recurring))
+    following = np.searchsorted(times[began + 1], starts, "right")
+    return np.append(times[began], FOREVER)[following] < starts + horizon
 
 
 def _everyone(data: Dataset, times: Array, random: np.random.Generator) -> tuple[Array, Array]:

@@ -7,7 +7,17 @@ import numpy as np
 
 from model.config import Config
 from model.events import NO_EVENT, SECOND, Array, Dataset, Events, Labels
-from model.labels.examples import FOREVER, TEST, TRAIN, VALIDATION, Cuts, Examples, Lesson, duration
+from model.labels.examples import (
+    FOREVER,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Cuts,
+    Examples,
+    Lesson,
+    NothingToLearnError,
+    duration,
+)
 from model.labels.known import known_at, standing
 from model.lookup import newest_before
 
@@ -25,6 +35,11 @@ def moment_lesson(data: Dataset, config: Config, cuts: Cuts | None) -> Lesson:
     else:
         early = _mature(events, standing(placed, config, cuts.test), config, cuts.test - 1)
         early = early[early.time >= cuts.finetune] if config.label_span == "finetune" else early
+        if config.label_delay and not len(early):
+            raise NothingToLearnError(
+                f"no label is known, {duration(config.label_delay)} late, by the time that the test part begins: "
+                "shorten label_delay, or give the test a smaller share"
+            )
         validating: float = cuts.validation
         if len(early) and early.time.max() < validating:  # with a long delay, none there is old enough to count
             validating = float(np.quantile(early.time, 0.9))

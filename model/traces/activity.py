@@ -9,7 +9,7 @@ from model.traces.record import RECENT
 
 ACTIVITY_INPUTS = 18 + 2 * SCALES
 PERIODS = (86400 * SECOND, 7 * 86400 * SECOND)
-IDLE, COUNT = 1, 3  # two of them, which the training-free rules use too
+SEEN, IDLE, COUNT = 0, 1, 3  # the inputs that are also read outside the network
 
 
 @kernel
@@ -56,7 +56,7 @@ def read_activity(node: Struct, time: int, clock: Struct, out: Array) -> None:
     if node.count == 0:
         return
     idle = max(time - node.last, 0)
-    out[0] = 1
+    out[SEEN] = 1
     out[IDLE] = in_units(clock, idle)
     out[2] = in_units(clock, time - node.first)
     out[COUNT] = node.count

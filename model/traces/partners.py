@@ -6,7 +6,7 @@ from model.clock import in_units
 from model.compiled import Struct, kernel
 from model.events import Array
 from model.traces.activity import PERIODS, fade
-from model.traces.record import PARTNERS, RECENT
+from model.traces.record import MOST_MEETINGS, PARTNERS, RECENT
 
 HEAT_SCALE = 4
 MATCHES = 8
@@ -61,7 +61,7 @@ def note_partner(node: Struct, key: int, role: int, time: int, clock: Struct) ->
         cooled = fade((time - node.partner_last[slot]) * clock.rates[HEAT_SCALE])
         node.partner_heat[slot] = min(int(64.5 + node.partner_heat[slot] * cooled), 0xFFFF)
     node.partner_last[slot] = time
-    node.partner_count[slot, role] = min(node.partner_count[slot, role] + 1, 0xFFFF)
+    node.partner_count[slot, role] = min(node.partner_count[slot, role] + 1, MOST_MEETINGS)
     for back in range(RECENT - 1, 0, -1):
         node.recent_partner[back] = node.recent_partner[back - 1]
         node.recent_role[back] = node.recent_role[back - 1]

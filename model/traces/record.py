@@ -9,6 +9,8 @@ REPORTED = 2  # classes whose labels a record counts
 RECENT = 16
 TALLY_SETS = 8
 TALLY_WAYS = 16
+MOST_MEETINGS = 0xFFFF  # where partner_count stops
+MOST_BY_ROLE = 2**24  # where count_as does
 
 TRACES = np.dtype(
     [

@@ -1,6 +1,5 @@
 """Gives a model its classifier: picks the examples, trains, calibrates and tests."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -10,20 +9,17 @@ from torch import Tensor, nn
 
 from model.evaluation.classes import class_metrics, ranking
 from model.evaluation.comparison import compare
-from model.evaluation.splits import recent
 from model.events import Array, Dataset
-from model.labels.examples import MAX_CLASSES, TEST, TRAIN, VALIDATION, Cuts, Examples, NothingToLearnError
-from model.labels.horizons import horizon_lesson
+from model.labels.examples import TEST, TRAIN, VALIDATION, Cuts, Examples
 from model.labels.known import known_at, reports
-from model.labels.moments import moment_lesson
+from model.labels.selection import choose_lesson, question_for
 from model.lookup import newest_before
-from model.predictor import Predictor, Question
+from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints
 from model.state.replay import replay
 from model.state.stream import Queries
 from model.state.view import View
 from model.traces.activity import COUNT, IDLE
-from model.traces.record import REPORTED
 from model.training.class_objectives import Answers, EncoderTuning, HeadTuning, all_logits
 from model.training.fit import Fit
 from model.training.watch import Progress, Watch
@@ -40,30 +36,12 @@ class Classification:
     def __init__(self, predictor: Predictor, data: Dataset, cuts: Cuts | None, checkpoints: Checkpoints) -> None:
         self.predictor, self.data, self.checkpoints = predictor, data, checkpoints
         config = predictor.config
-        if not config.class_epochs:
-            raise NothingToLearnError("it was trained with class_epochs=0")
-        if not len(data.labels) and not config.churn:
-            raise NothingToLearnError(
-                "the log had no labels. Send `label` with events or POST /labels, or set churn=true and a label_horizon"
-            )
-        lesson = (horizon_lesson if config.label_horizon else moment_lesson)(data, config, cuts)
-        examples = lesson.examples
-        if config.newest_events or config.newest_days:
-            examples = examples.cut(examples.time >= data.events.time[recent(data.events, config)][0])
-        counts = Counter(examples.value[examples.part == TRAIN].tolist())
-        if not 2 <= len(counts) <= MAX_CLASSES:
-            raise NothingToLearnError(
-                f"a classifier needs 2 to {MAX_CLASSES} classes, and the training labels had {len(counts)}: "
-                f"{dict(counts.most_common(5))}. If only one class is ever reported, set default_label and label_delay"
-            )
-        classes = sorted(counts, key=lambda name: (name != lesson.usual, -counts[name], name))
-        reported = classes[1 : 1 + REPORTED] if config.label_inputs else []
-        through = int(examples.time[examples.part == TRAIN].max())
+        lesson, classes = choose_lesson(data, config, cuts)
         torch.manual_seed(config.seed)
-        predictor.add_classifier(Question(lesson.question, classes, reported, lesson.at_event, through))
+        predictor.add_classifier(question_for(lesson, classes, data.events, config))
         predictor.eval()
 
-        examples = examples.cut(np.lexsort((examples.time, examples.after)))
+        examples = lesson.examples.cut(np.lexsort((lesson.examples.time, lesson.examples.after)))
         number = {name: at for at, name in enumerate(classes)}
         target = np.array([number.get(name, -1) for name in examples.value.tolist()])
         self.shares = {
@@ -72,6 +50,7 @@ class Classification:
         chance = np.stack(list(self.shares.values()))[examples.part, target]
         kept = (target >= 0) & (np.random.default_rng(config.seed).random(len(target)) < chance)
         self.examples, self.target = examples.cut(kept), target[kept]
+        self.left_out = int(np.sum(target < 0))
 
     def _answers(self, part: int) -> Answers:
         which = self.examples.part == part
@@ -131,7 +110,8 @@ class Classification:
         checkpoints.freeze(predictor.classes)
 
         assert predictor.question
-        report: dict[str, Any] = {"question": predictor.question.text, "classes": predictor.question.classes}
+        question = predictor.question
+        report: dict[str, Any] = {"question": question.text, "classes": question.classes, "left_out": self.left_out}
         if len(validation[1].target):
             report["validation_auc"] = self._graded(VALIDATION, *validation)["auc"]
         return report | (self._graded(TEST, *test) if len(test[1].target) else {"auc": None, "examples": 0})

@@ -139,7 +139,7 @@ class Fit:
         if score is not None and (fitted.best_score is None or score > fitted.best_score):
             self.best = {name: part.clone() for name, part in self.predictor.state_dict().items()}
             fitted.best_score, fitted.stale = score, 0
-        elif score is not None and 2 * len(fitted.losses) > self.epochs:  # at the peak rate, no gain says little
+        elif score is not None:
             fitted.stale += 1
 
     def _saved(self) -> bytes:

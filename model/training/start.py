@@ -1,5 +1,7 @@
 """The model that training starts from: a new one, or a pre-trained one moved onto another log."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -65,8 +67,11 @@ def adopt(pretrained: Predictor, config: Config, events: Events) -> Predictor:
     """
     if changed := [name for name in ENCODER_SETTINGS if getattr(config, name) != getattr(pretrained.config, name)]:
         raise TrainingError(f"fine-tuning cannot change {', '.join(changed)} of a pre-trained model: train in full")
-    same_graph = shares_nodes(pretrained, events)
-    predictor = _blank(config, events, pretrained.clock if same_graph else Clock.fit(events, config.interval))
+    clock = Clock.fit(events, config.interval)
+    if shares_nodes(pretrained, events):  # The weights have learned this graph's time scales, so those stay.
+        same_interval = config.interval == pretrained.config.interval
+        clock = pretrained.clock if same_interval else replace(pretrained.clock, interval=clock.interval)
+    predictor = _blank(config, events, clock)
     weights, old_columns = predictor.state_dict(), pretrained.features.columns
     for name, old in pretrained.state_dict().items():
         if name.endswith(".features"):

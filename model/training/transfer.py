@@ -8,7 +8,7 @@ import numpy as np
 from model.config import Config
 from model.errors import TrainingError
 from model.evaluation.splits import MIN_EVENTS, Split, in_field, recent
-from model.events import Array, Dataset, Events
+from model.events import Array, Events
 from model.predictor import Predictor, Taught
 from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, along_stream
 from model.training.fit import Fit, Fitted
@@ -40,7 +40,6 @@ def start_from(
     if isinstance(source, Taught):
         apart = not shares_nodes(source.predictor, events)
     else:
-        upstream = Dataset.unlabelled(upstream).in_time_order().events
         elsewhere = source is not None or config.transfer == "field"
         apart = elsewhere and not np.isin(upstream.ends, events[downstream].ends).any()
 

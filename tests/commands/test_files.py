@@ -9,9 +9,6 @@ import duckdb
 import pytest
 
 from app.errors import InvalidError
-from app.events.files.events import event_chunks
-from app.events.files.options import Options
-from app.events.files.reader import open_rows
 
 ROWS = [
     ("007", "85123A", datetime(2024, 1, 2, 15, 4, tzinfo=UTC), 1234.5),
@@ -26,18 +23,6 @@ EXPECTED = [
 def text(header="src,dst,time,price", separator=",", time="%Y-%m-%d %H:%M:%S", number=str, end="\n", quote=""):
     lines = [header.split(","), *([src, dst, moment.strftime(time), number(price)] for src, dst, moment, price in ROWS)]
     return "".join(separator.join(f"{quote}{cell}{quote}" for cell in line) + end for line in lines)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="events.csv", bipartite_log=None, **options):
-        (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        with open_rows(path, Options(**options)) as rows:
-            rows.require_usable()
-            read.bipartite, read.summary = rows.is_bipartite(bipartite_log), rows.summary()
-            return [event for chunk in event_chunks(rows, 1000) for event in chunk]
-
-    return read
 
 
 SAME = {
@@ -205,4 +190,7 @@ def test_a_placeholder_among_compact_dates_is_one_bad_row(read):
 
 def test_no_row_is_mistaken_for_a_title_or_a_header(read):
     assert len(read("1,2,5,\n1,3,6,x\n1,4,7,x\n", src="1", dst="2", time="3")) == 3
-    assert len(read("actor,kind,object,type,when\nu1,user,p9,item,5\n", src="actor", dst="object", time="when")) == 1
+    assert (
+        len(read("actor,kind,object,type,when\nu1,user,p9,item,2024-01-02\n", src="actor", dst="object", time="when"))
+        == 1
+    )

@@ -9,15 +9,6 @@ from app.sql.log import read_dataset
 from tests.deployments import END, HISTORY
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(rows, header="src,dst,time", name="events.csv"):
-        (tmp_path / name).write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
-        return tmp_path / name
-
-    return write
-
-
 def test_a_file_goes_in_once_however_often_it_is_imported_or_interrupted(empty, file, monkeypatch):
     from app import importer
 
@@ -52,7 +43,7 @@ def test_overlapping_exports_add_nothing_twice_with_an_id(empty, file):
     assert night(range(10))["accepted"] == 10
     second = night(range(5, 15))
     assert (second["accepted"], second["duplicates"]) == (5, 5)
-    with pytest.raises(InvalidError, match=r"'14\|1' is taken by an event with other content"):
+    with pytest.raises(ConflictError, match=r"'14\|1' is taken by an event with other content"):
         night([14, 15], "y")
     assert empty.head().events == 15
 
@@ -136,9 +127,9 @@ def test_exported_answers_are_the_live_ones_and_formulas_stay_text(one_client, t
 def test_the_same_events_with_other_options_are_refused_and_not_doubled(deploy, file):
     deployment, path = deploy(), file([(n, "a", "b", n) for n in range(5)], "order,src,dst,time")
     deployment.command("import", path)
-    for options in (["--id", "order"], ["--features", "order"], ["--shift-to-now"]):
-        with pytest.raises(ConflictError, match="undo-import 1"):
-            deployment.command("import", path, *options)
+    for options, remedy in [("--id order", "--replace"), ("--features order", "--replace"), ("--shift-to-now", "undo")]:
+        with pytest.raises(ConflictError, match=remedy):
+            deployment.command("import", path, *options.split())
     assert deployment.head().events == 5
 
 
@@ -152,14 +143,6 @@ def test_old_files_all_move_by_the_first_shift(deploy, file):
     deployment.command("import", file([("a", "b", 40)]), "--shift-to-now")
     first, second = read_dataset(deployment.database, 2).events.time
     assert first - second == 60 * 10**6
-
-
-def test_after_an_undo_a_later_file_gives_back_what_it_shared(deploy, file):
-    deployment = deploy()
-    nights = [file([(n, "a", "b", n) for n in ids], "n,src,dst,time", f"{ids[0]}.csv") for ids in ([1, 2], [2, 3])]
-    deployment.command("import", *nights, "--id", "n")
-    deployment.command("undo-import", 1)
-    assert deployment.command("import", nights[1], "--id", "n", "--json")["accepted"] == 1
 
 
 def test_a_file_of_labels_does_not_undo_a_later_correction(deploy, file):

@@ -6,6 +6,7 @@ import torch
 
 from benchmarks.streams import dataset, shop
 from model.config import Config
+from model.errors import TrainingError
 from model.events import NO_EVENT, SECOND, UNSTATED, Dataset, Labels
 from model.labels.examples import TEST, TRAIN, Cuts
 from model.labels.horizons import horizon_lesson
@@ -13,6 +14,7 @@ from model.labels.known import reports
 from model.labels.moments import moment_lesson
 from model.state.replay import apply, replay
 from model.state.stream import NO_EVENTS, Queries
+from model.training.watch import Watch
 from tests.model.graphs import SHOP, events_of, keys
 from tests.model.test_training import run, weights
 
@@ -156,7 +158,50 @@ def test_horizon_examples_equal_a_plain_search(churn):
 
 
 def test_a_horizon_that_does_not_fit_is_explained():
-    assert "does not fit" in run(class_epochs=1, churn=True, label_horizon=30 * DAY).report["no_classifier"]
+    settings = {"class_epochs": 1, "churn": True, "label_horizon": 30 * DAY}
+    assert "does not fit" in run(shares=None, **settings).report["no_classifier"]
+    with pytest.raises(TrainingError, match="does not fit"):
+        run(**settings)
+
+
+class Untrained(Watch):
+    def note(self, progress):
+        assert progress.stage == "preparing"
+
+
+def test_a_backtest_with_a_long_delay_tests_on_mature_labels_or_is_refused_before_training():
+    data, settings = labelled(lambda _, e: e.get("label") == "big" or None), {"class_epochs": 1, "default_label": "ok"}
+    span = np.ptp(data.events.time) / SECOND
+    report = run(data, label_delay=span / 7, **settings).report["classify"]
+    assert report["examples"] == pytest.approx(0.1 * 6 / 7 * len(data.events), rel=0.1)
+    assert report["auc"] > 0.9
+    for delay, message in [(0.6 * span, "no label is known"), (0.99 * span, "older than the label_delay")]:
+        with pytest.raises(TrainingError, match=message):
+            run(data, watch=Untrained(), label_delay=delay, **settings)
+
+
+@pytest.mark.parametrize("slips", [[300], [1450], [300, 1450]])
+def test_a_class_of_a_few_cases_is_left_out_and_changes_no_figure(slips):
+    def report(rule):
+        return run(labelled(rule), None, class_epochs=1).report["classify"]
+
+    slipped = report(lambda at, e: "Big!" if at in slips else e.get("label"))
+    clean = report(lambda at, e: None if at in slips else e.get("label"))
+    assert (slipped["classes"], slipped["left_out"]) == (["small", "big"], len(slips))
+    assert slipped["ap"] == pytest.approx(clean["ap"], abs=0.02)
+
+
+def test_one_mistyped_label_does_not_make_leaving_the_usual_class():
+    leaving = SHOP.events[np.arange(300, 1200, 45)]
+    values = np.array(["left"] * 19 + ["lfet"], object)
+    labels = replace(Labels.of_events(leaving, values), event=np.full(20, NO_EVENT))
+    assert horizon_lesson(Dataset(SHOP.events, labels), Config(label_horizon=3000), None).usual == "none"
+
+
+def test_a_long_outage_gives_no_examples_of_churn():
+    events = events_of([(n % 5, "item", 30 * DAY if n == 500 else 3600) for n in range(1000)])
+    examples = horizon_lesson(Dataset.unlabelled(events), Config(label_horizon=DAY, churn=True), None).examples
+    assert set(examples.value) == {"active"}
 
 
 def test_labels_on_nodes_that_all_arrived_today_still_train():

@@ -84,3 +84,13 @@ def test_only_a_drop_beyond_noise_is_clearly_worse():
     good, alike, bad = (truth * strength + random.normal(size=2000) for strength in (2, 2, 1))
     assert [compare("ap", truth, new, good)["clearly_worse"] for new in (alike, bad)] == [False, True]
     assert compare("ap", truth[:6], bad[:6], good[:6]) is None
+
+
+def test_a_rare_third_class_does_not_change_the_headline_figures():
+    random = np.random.default_rng(0)
+    target = (random.random(5000) < 0.02).astype(int)
+    risk = (0.02 + 0.01 * target + random.normal(0, 0.01, 5000)).clip(0.001, 0.5)
+    two = class_metrics(target, np.column_stack([1 - risk, risk]), np.ones(5000), 0.01)
+    target[0] = 2
+    three = class_metrics(target, np.column_stack([1 - risk, risk, risk * 0]), np.ones(5000), 0.01)
+    assert three["ap"] == pytest.approx(two["ap"], abs=0.01)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from benchmarks.streams import dataset
-from model.features import FeatureEncoder
+from model.features import FeatureEncoder, value_hash
 
 
 def events(*features):
@@ -22,5 +22,17 @@ def test_amounts_that_always_come_as_text_are_numbers():
 
 def test_missing_and_unknown_values():
     encoder = FeatureEncoder.fit(events({"x": 1, "kind": "a"}, {"x": 3}, {"kind": "a"}))
-    assert encoder.columns == ["x (number)", "x (missing)", "kind = a", "kind (other)"]
+    assert encoder.columns == ["x (number)", "x (missing)", f"kind = {value_hash('a')}", "kind (other)"]
     assert encoder.encode(events({"kind": "new", "novel": 5})).tolist() == [[0, 1, 0, 1]]
+
+
+def test_stored_text_is_read_as_a_files_would_be():
+    written = [{"amount": "$1,950.00", "foreign": "True"}, {"amount": "NA", "foreign": "false"}, {"amount": "12,5"}]
+    plain = [{"amount": 1950, "foreign": True}, {"foreign": False}, {"amount": 12.5}]
+    encoder = FeatureEncoder.fit(events(*written))
+    assert encoder == FeatureEncoder.fit(events(*plain))
+    assert np.array_equal(encoder.encode(events(*written)), encoder.encode(events(*plain)))
+
+
+def test_one_stray_word_does_not_make_an_amount_a_category():
+    assert not FeatureEncoder.fit(events(*({"amount": n} for n in range(20)), {"amount": "unknown"})).texts

@@ -108,9 +108,46 @@ def test_a_model_of_unusual_sizes_loads_from_its_own_bytes():
     )
 
 
-def test_the_paper_preset_trains_both_tasks():
-    report = run(**PRESETS["paper"], class_epochs=1, class_encoder=True).report
-    assert 0 < report["classify"]["auc"] <= 1
+def test_the_paper_preset_learns_both_tasks_from_memory_alone():
+    """Each user keeps to one class and returns to the items that are in fashion. Only memory can show either."""
+    rows = [{**event, "label": int(event["src"][1:]) % 2} for event in shop(6000)]
+    for at, row in enumerate(rows):
+        row |= {"features": {"hint": row["label"]}, "dst": f"i{at // 200 * 3 + at % 3}"}
+    settings = {"width": 32, "pretrain_epochs": 4, "finetune_epochs": 3, "class_epochs": 4, "class_encoder": True}
+    trained = run(dataset(rows), **PRESETS["paper"], **settings)
+    assert not any("standardise" in name for name in trained.model.predictor.links.state_dict())
+    assert trained.report["classify"]["auc"] > 0.85
+    assert trained.report["link"]["auc"] > 0.9
+
+
+@pytest.mark.parametrize("time", [0, 2027, SHOP.events.time[0] / SECOND - 4 * 365 * 86400, 1_760_000_000])
+def test_one_stray_time_does_not_change_the_model(time):
+    settings = {"shares": None, "class_epochs": 1, "churn": True, "label_horizon": 3600, "newest_days": 0.7}
+    clean = run(**settings)
+    stray = run(dataset([*shop(1200), {"src": "u1", "dst": "i1", "time": time, "label": "big"}]), **settings)
+    assert torch.equal(weights(stray.model), weights(clean.model))
+    assert stray.report["events"]["strays"] == 1
+    assert stray.table.traces["count"].sum() == clean.table.traces["count"].sum() + 2
+
+
+@pytest.mark.parametrize("patience", [1, 3])
+def test_patience_counts_from_the_first_epoch(patience, monkeypatch):
+    monkeypatch.setattr("model.evaluation.links.LinkExam.average_precision", lambda *_: 0.5)
+    assert len(run(finetune_epochs=20, patience=patience).report["losses"]["finetune"]) == 1 + patience
+
+
+def test_fine_tuning_applies_a_changed_interval():
+    pretrained = run(aggregator="mean", interval=100).pretrained
+    clock = run(source=pretrained, aggregator="mean", interval=900).model.predictor.clock
+    assert (clock.interval, clock.unit) == (900 * SECOND, pretrained.predictor.clock.unit)
+
+
+def test_one_destination_gives_a_churn_model_and_no_links():
+    rows = [{**e, "dst": "shop"} for at, e in enumerate(shop(3000)) if at < 300 + 60 * int(e["src"][1:])]
+    report = run(dataset(rows), None, class_epochs=2, churn=True, label_horizon=4 * 3600).report
+    assert "link" not in report
+    assert "same destination" in report["no_links"]
+    assert report["classify"]["auc"] > 0.8
 
 
 def test_a_loss_that_is_not_a_number_stops_training(monkeypatch):

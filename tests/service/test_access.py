@@ -2,6 +2,9 @@ import stat
 
 import pytest
 
+from app.api.guard import Guard
+from app.errors import ForbiddenError, InvalidError
+from app.settings import Settings
 from tests.deployments import ADMIN
 
 EVENT = {"src": "a", "dst": "b"}
@@ -56,6 +59,9 @@ def test_a_generated_admin_key_is_private_and_lasts(deploy):
         ({"Content-Type": "application/x-www-form-urlencoded"}, 415),
         ({"Host": "rebound.example:8000"}, 403),
         ({"Host": "localhost.evil.example"}, 403),
+        ({"X-Forwarded-For": "203.0.113.9"}, 403),
+        ({"Forwarded": "for=203.0.113.9"}, 403),
+        ({"Via": "1.1 proxy"}, 403),
         ({"Origin": "https://evil.example"}, 403),
         ({"Sec-Fetch-Site": "cross-site"}, 403),
         ({"Host": "[::1]:8000", "Origin": "http://[::1]:8000", "Sec-Fetch-Site": "same-origin"}, 200),
@@ -93,3 +99,15 @@ def test_a_bad_training_request_is_refused_at_once(deploy, body, message):
         assert 400 < response.status_code < 500
         assert message in response.json()["detail"]
         assert client.get("/admin/jobs", headers=ADMIN).json() == []
+
+
+def test_a_proxy_that_adds_no_header_is_known_by_its_old_protocol(deploy):
+    with pytest.raises(ForbiddenError, match="came through a proxy"):
+        Guard(None, deploy().settings).check("/status", {b"host": b"127.0.0.1:8000"}, "1.0")
+    Guard(None, deploy(api_key="k").settings).check("/status", {b"via": b"proxy", b"authorization": b"Bearer k"}, "1.0")
+
+
+def test_a_mistyped_setting_is_refused(monkeypatch):
+    monkeypatch.setenv("CPDG_APIKEY", "secret")
+    with pytest.raises(InvalidError, match="did you mean CPDG_API_KEY"):
+        Settings.load()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from app import limits
 from app.events.lines import numbered_lines
-from app.events.times import now, parse_time
+from app.events.times import parse_time
 from app.sql.log import read_dataset
 from tests.deployments import END
 
@@ -138,23 +138,13 @@ def test_the_spellings_of_one_time(written):
 
 
 def test_awkward_ids_are_distinct_and_reachable(client):
-    ids = [0, "0", "007", 7, 10**15, "a/b?c", "用户", "'; DROP TABLE events; --", "a\tb\\N\n"]
+    ids = [0, "0", "007", 7, 10**15, "a/b?c", "用户", "'; DROP TABLE events; --", "a\tb\\N\nc"]
     client.post("/events", json=[{"src": name, "dst": "i1", "time": END} for name in ids]).raise_for_status()
     counts = [client.get("/neighbourhood", params={"node": name}).json()["events"] for name in ids]
     assert counts == [2, 2] + [1] * 7
     assert {str(name) for name in ids} <= {
         each["node"] for each in client.get("/neighbourhood?node=i1").json()["partners"]
     }
-
-
-def test_a_leap_of_over_a_year_needs_leave_once_a_model_serves(client):
-    refused = client.post("/events", json={"src": "u1", "dst": "i1"})
-    assert refused.status_code == 422
-    assert "allow_gap=true" in refused.json()["detail"]
-    assert "--shift-to-now" in refused.json()["detail"]
-    assert client.post("/events?allow_gap=true", json={"src": "u1", "dst": "i1"}).json()["applied"]
-    before = now()
-    assert before <= parse_time(client.get("/score?src=u1&dst=i1").json()["time"]) <= now()
 
 
 def test_concurrent_appenders_leave_no_gap_for_the_updater_to_skip(client):

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from app.sql import jobs, versions
 from app.sql.leases import LeaseLostError
 from app.storage import Snapshot
 from benchmarks.servers import until
+from benchmarks.streams import shop
 from model.training.watch import Progress
 from tests.deployments import ADMIN, END, HISTORY, PAIRS, QUICK, assert_parity, awkward
 from workers.job import explain
@@ -20,7 +22,7 @@ from workers.trainer import is_due
 
 
 def test_versions_switch_under_traffic_with_no_failure_and_no_loss(client):
-    deployment, stop = client.deployment, threading.Event()
+    deployment, stop, answered = client.deployment, threading.Event(), []
 
     def write():
         events = awkward(5000)
@@ -31,21 +33,26 @@ def test_versions_switch_under_traffic_with_no_failure_and_no_loss(client):
         return len(events)
 
     def read():
-        models = []
         while not stop.wait(0.005):
-            models.append(client.post("/score", json={"pairs": PAIRS[:5]}).raise_for_status().json()["model"])
-        return list(dict.fromkeys(models))
+            answered.append(client.post("/score", json={"pairs": PAIRS[:5]}).raise_for_status().json()["model"])
+
+    def heard_from(version):
+        until(lambda: reading.done() or answered[-1:] == [version])
 
     with ThreadPoolExecutor() as pool:
         writing, reading = pool.submit(write), pool.submit(read)
         try:
+            heard_from("v1")
             deployment.train(width=8)
-            until(lambda: client.get("/status").json()["model"] == "v2")
+            heard_from("v2")
             assert client.post("/admin/models/rollback", headers=ADMIN).json() == {"version": "v1", "serving": True}
+            heard_from("v1")
             assert client.post("/admin/models/v2/activate", headers=ADMIN).json()["serving"]
+            heard_from("v2")
         finally:
             stop.set()
-    assert reading.result() == ["v1", "v2"]
+    reading.result()
+    assert [version for version, _ in itertools.groupby(answered)] == ["v1", "v2", "v1", "v2"]
     assert client.get("/status").json()["events"] == len(HISTORY) + writing.result()
     assert_parity(client)
 
@@ -141,9 +148,9 @@ def test_a_restart_reads_only_the_log_since_the_last_snapshot(deploy, trained_ba
             return Snapshot.named(versions.get(connection, "v1").snapshot)
 
     with deployment.serve() as client:
-        client.post("/events", json=awkward(150))
+        client.post("/events", json=shop(150, seed=1, start=END))
         until(lambda: snapshot().offset == len(HISTORY) + 150)
-        client.post("/events", json={"src": "u3", "dst": "i0", "time": END})
+        client.post("/events", json={"src": "u3", "dst": "i0", "time": END + 50_000})
         live = assert_parity(client)
     assert len(deployment.storage.children(deployment.storage.snapshots("v1"))) == 1
     with deployment.database.write() as connection:

@@ -1,13 +1,18 @@
 """The central promise: the model that serves is the model that was measured."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 
-from app.events.times import iso
+from app.events.times import iso, parse_time
 from benchmarks.streams import dataset, shop
 from model.evaluation.links import link_logits
 from model.events import node_keys
+from model.labels.known import reports
+from model.state.replay import replay
+from model.state.stream import Queries
 from tests.deployments import END, HISTORY, PAIRS, assert_parity, awkward
 
 
@@ -125,7 +130,7 @@ def test_queries_change_nothing(client):
     [
         {"src": "u3", "dst": "i7", "time": END + 50, "features": {"amount": 900, "kind": "buy"}},
         {"src": "new", "dst": "newer", "time": END + 50},
-        {"src": "u5", "dst": "u5", "time": END - 9000, "label": "big"},
+        {"src": "u5", "dst": "u5", "time": END - 90, "label": "big"},
     ],
 )
 def test_what_if_equals_posting_and_then_classifying(client, event):
@@ -134,3 +139,54 @@ def test_what_if_equals_posting_and_then_classifying(client, event):
     real = client.get("/classify", params={"node": event["src"]}).json()
     assert supposed["probabilities"] == pytest.approx(real["probabilities"], abs=1e-5)
     assert supposed["time"] == real["time"]
+
+
+QUESTIONS = {
+    "after an event": {},
+    "after an event, with no delay": {"label_delay": 0},
+    "with a default class": {"default_label": "small"},
+    "before an event": {"label_state": "before"},
+    "within a horizon": {"label_horizon": "20m"},
+    "churn": {"label_horizon": "1h", "churn": True},
+}
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_a_live_class_is_the_evaluators_class(deploy, name):
+    """Labels come with their events, and so are known only once the delay is over."""
+    deployment = deploy("production" if len(name) % 2 else "embedded")
+    deployment.append(HISTORY)
+    deployment.train(**{"label_inputs": True, "label_delay": "30m"} | QUESTIONS[name])
+    predictor, _ = deployment.storage.load_model("v1")
+    events = [
+        e | {"label": "big" if at % 3 else "small"} for at, e in enumerate(shop(90, seed=4, users=6, start=END + 1))
+    ]
+    whole, at_event = dataset(HISTORY + events), predictor.question.at_event
+
+    def evaluator(sent, time):
+        known = dataset(HISTORY + events[:sent]).labels
+        table = predictor.table()
+        stream = predictor.stream(table, whole.events[: len(HISTORY) + sent])
+        stream = stream._replace(reports=reports(predictor, table, known))
+        queries = Queries(stream.ends[-1:, :1].copy(), np.array([time * 10**6]), np.array([len(stream.time)]))
+        with torch.no_grad():
+            return predictor.classify(next(replay(predictor, table, stream, queries))).softmax(1)[0].tolist()
+
+    def assert_equal(answer, sent):
+        time = events[sent - 1]["time"] if at_event else parse_time(answer["time"]) // 10**6
+        assert list(answer["probabilities"].values()) == pytest.approx(evaluator(sent, time), abs=1e-4)
+
+    for first in (0, 45):  # The second server starts from the snapshot and the log.
+        with (
+            deployment.serve() as client,
+            deployment.serve() if deployment.settings.redis_url else nullcontext(client) as other,
+        ):
+            for start in range(first, first + 45, 9):
+                post(client, events[start : start + 8], 3)
+                event, sent = events[start + 8], start + 9
+                assert_equal(other.post("/classify", json={"event": event}).json(), sent)
+                post(client, [event], 1)
+                for later in (1500, 1):
+                    asked = {"node": event["src"], "time": event["time"] + later}
+                    assert_equal(other.get("/classify", params=asked).json(), sent)
+            assert_parity(other)

@@ -2,13 +2,16 @@ import asyncio
 import math
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from app import limits
 from app.errors import OverloadedError
 from app.events.times import parse_time
 from app.serving.coalescer import Coalescer
 from benchmarks.streams import shop
+from model.events import node_keys
 from tests.deployments import END, HISTORY, PAIRS
 
 
@@ -155,12 +158,19 @@ def test_an_explanation_gives_what_the_log_holds(client):
 
 def test_metrics_and_live_accuracy(one_client, monkeypatch):
     monkeypatch.setattr("app.memory.accuracy.PAUSE_SECONDS", 0)
+    random, scores, newest = np.random.default_rng(0), [], END
+    pool = one_client.deployment.storage.load_model("v1")[0].destinations.numpy()
+    names = {key: name for name in {event["dst"] for event in HISTORY} for key in node_keys([name])}
     for event in shop(120, seed=8, start=END):
+        if event["time"] > newest and (false := names[random.choice(pool)]) != event["dst"]:
+            pairs = [[event["src"], event["dst"]], [event["src"], false]]
+            scores.append(one_client.post("/score", json={"pairs": pairs, "time": event["time"]}).json()["scores"])
+        newest = event["time"]
         one_client.post("/events", json=event | {"features": {"novel": 1}})
     one_client.get("/score?src=u1&dst=nobody")
     accuracy = one_client.get("/status").json()["accuracy"]
-    assert accuracy["live_events"] > 50
-    assert accuracy["live_auc"] == pytest.approx(accuracy["test_auc"], abs=0.15)
+    assert accuracy["live_events"] == len(scores) > 50
+    assert accuracy["live_auc"] == pytest.approx(roc_auc_score([1, 0] * len(scores), np.ravel(scores)), abs=1e-3)
     readings = dict(
         line.rsplit(" ", 1) for line in one_client.get("/metrics").text.splitlines() if not line.startswith("#")
     )
@@ -181,3 +191,49 @@ def test_overload_is_refused_with_advice_and_the_probes_still_answer(one_client,
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     assert one_client.get("/health/ready").status_code == 200
     assert one_client.deployment.head().events == len(HISTORY)
+
+
+def test_get_takes_allow_and_deny_and_lists_the_ids_that_it_cannot_offer(one_client):
+    usual = items(one_client.get("/recommend?src=u1&k=5"))
+    one_client.post("/events", json=[{"src": "lurker", "dst": "a,b", "time": END}])
+    for deny in (f"deny={usual[0]}&deny={usual[1]}", f"deny={usual[0]},{usual[1]}"):
+        assert not set(usual[:2]) & set(items(one_client.get(f"/recommend?src=u1&k=50&{deny}")))
+    answer = one_client.get("/recommend?src=u1&allow=i1&allow=a,b&allow=nothing&allow=lurker&deny=typo").json()
+    assert sorted(item["dst"] for item in answer["items"]) == ["a,b", "i1"]
+    assert (answer["cold"], answer["never_destinations"], answer["trending"]) == (
+        ["nothing", "typo"],
+        ["lurker"],
+        False,
+    )
+
+
+def test_a_source_that_has_met_nearly_everything_gets_all_that_is_left(one_client):
+    deployment, count = one_client.deployment, 25_000
+    unmet = {f"left{n}" for n in range(992)}
+    deployment.append([{"src": "other", "dst": name, "time": END} for name in unmet])
+    deployment.append([{"src": "hub", "dst": name, "time": END} for name in {event["dst"] for event in HISTORY}])
+    deployment.append([{"src": "hub", "dst": f"n{n}", "time": END + 1} for n in range(count)])
+    deployment.await_version(one_client)
+    assert set(items(one_client.get("/recommend?src=hub&exclude_seen=true&k=1000"))) == unmet
+
+
+def test_counts_are_true_or_shown_as_lower_bounds(one_client):
+    def explained(src, dst):
+        return one_client.get("/score", params={"src": src, "dst": dst, "explain": True}).json()["explanation"]
+
+    one_client.post("/events", json=[{"src": "a", "dst": "b", "time": END}] * 3)
+    assert "at_least" not in explained("a", "b")["meetings"]
+
+    table = one_client.app.state.service.active.build.table
+    for name, role in (("a", 1), ("b", 0)):  # As if 17 million events had passed.
+        record = table.traces[table.index.find(node_keys([name]))[0]]
+        record["count"], record["count_as"][role], record["partner_count"][0, role] = 17_000_000, 2**24, 65_535
+    one_client.post("/events", json={"src": "a", "dst": "b", "time": END})
+    evidence = explained("a", "b")
+    assert (evidence["meetings"]["sent"], evidence["meetings"]["at_least"]) == (65_535, True)
+    assert (evidence["src"]["as_source"], evidence["dst"]["as_destination"]) == (17_000_001, 17_000_001)
+
+    forgotten = ["first", *range(40), "first"]
+    one_client.post("/events", json=[{"src": "c", "dst": dst, "time": END + at} for at, dst in enumerate(forgotten)])
+    assert one_client.get("/neighbourhood?node=c").json()["partners"][0]["at_least"]
+    assert explained("c", "first")["meetings"]["sent"] == 2

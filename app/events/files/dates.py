@@ -3,12 +3,15 @@
 from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
-from app.events.files.numbers import MOSTLY
 from app.events.files.options import Options
 from app.events.files.sheet import literal
 from app.events.times import MILLISECONDS_FROM
+from model.numbers import MOSTLY
 
-UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1, "days": 86400e6, "excel": 86400e6}
+UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1, "minutes": 60e6, "hours": 3600e6}
+UNITS |= {"days": 86400e6, "excel": 86400e6}
+UNIX_FROM = 10**8  # 1973. A smaller number counts from some other start, in a unit that the file does not give.
+FEW_TICKS, MANY_ROWS = 10_000, 1000
 EXCEL_1970 = 25569
 ORDERS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"], "ymd": ["%y %m %d"]}
 NAMED = [
@@ -23,6 +26,8 @@ def read_times(duck: DuckDBPyConnection, source: str, text: str, name: str, opti
     """Make the table `name` (row, micros) from an expression over `source`, with NULL for what cannot be read."""
     duck.execute(f"CREATE OR REPLACE TABLE written AS SELECT row, {text} AS text FROM {source}")
     if options.time_format and options.time_format not in UNITS:
+        if "%" not in options.time_format:
+            raise InvalidError(f"--time-format takes {', '.join(UNITS)}, or a pattern such as %d/%m/%Y")
         micros = f"epoch_us(try_strptime(text, {literal(options.time_format)}))"
         duck.execute(f"CREATE TABLE {name} AS SELECT row, {micros} AS micros FROM written")
         return
@@ -49,6 +54,21 @@ def read_times(duck: DuckDBPyConnection, source: str, text: str, name: str, opti
                 1e6)::BIGINT END AS micros
         FROM parts LEFT JOIN days USING (day)
     """)
+
+
+def require_unit(duck: DuckDBPyConnection, name: str, *, named_as_seconds: bool) -> None:
+    """After `read_times`: small numbers are seconds only if the name says so and they do not look like steps."""
+    ((rows, ticks, largest, whole),) = duck.sql(
+        "SELECT count(*), approx_count_distinct(number), max(number), bool_and(number = floor(number)) "
+        "FROM parts WHERE number IS NOT NULL"
+    ).fetchall()
+    ((taken_for_seconds,),) = duck.sql(f"SELECT median(abs(micros)) < {UNIX_FROM * 1e6} FROM times").fetchall()
+    like_steps = whole and rows >= max(MANY_ROWS, 10 * ticks) and largest < FEW_TICKS
+    if rows and taken_for_seconds and (like_steps or not named_as_seconds):
+        raise InvalidError(
+            f"{name} counts up to {largest:,.0f}, in a unit that the file does not give: "
+            "say which with --time-format seconds, minutes, hours or days"
+        )
 
 
 def _number() -> str:

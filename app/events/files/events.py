@@ -13,6 +13,7 @@ from app.events.files.options import Options
 from app.events.files.reader import Rows, open_rows
 from app.events.schema import Event, Features, one_line
 from app.events.spool import Spool
+from app.events.values import loosely, near_miss
 from model.events import Dataset, Labels
 
 FEATURES: TypeAdapter[Any] = TypeAdapter(Features)
@@ -33,11 +34,20 @@ def event_chunks(rows: Rows, size: int, start: int = 0, shift: int = 0) -> Itera
         yield cast(list[Event], chunk)
 
 
+def refuse_near_misses(rows: Rows) -> None:
+    """Of one class by another in the same file. The commoner spelling counts as the known one."""
+    known: dict[str, str] = {}
+    for name in rows.distinct("label"):
+        if (first := known.setdefault(loosely(name), name)) != name:
+            raise InvalidError(f"{rows.path}: label: {near_miss(name, first)}")
+
+
 def read_file(path: Path, options: Options) -> tuple[Dataset, dict[str, Any]]:
     """A whole file in memory, with its summary."""
     with open_rows(path, options, any_time=True) as rows:
         rows.require_usable()
         bipartite, summary = rows.is_bipartite(None), rows.summary()
+        refuse_near_misses(rows)
         spool, labels = Spool(rows.count), []
         for chunk in event_chunks(rows, CHUNK):
             part = to_dataset(chunk, bipartite, commonest_features(event.get("features") for event in chunk))

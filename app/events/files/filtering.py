@@ -7,9 +7,10 @@ import duckdb
 from app.errors import InvalidError
 from app.events.files.dates import read_times
 from app.events.files.mapping import Mapping
-from app.events.files.numbers import as_number
+from app.events.files.numbers import read_numbers
 from app.events.files.options import Options
 from app.events.files.sheet import identifier
+from model.numbers import MOSTLY
 
 COMPARED_AS_TEXT = r"\"?\s*(not\s+)?(i?like|in\s*\(\s*'|(=|!=|<>)\s*')"
 
@@ -25,8 +26,8 @@ def choose_rows(duck: duckdb.DuckDBPyConnection, mapping: Mapping, options: Opti
         if name.replace('"', '""').casefold() not in where.casefold():
             continue
         if not re.search(re.escape(name) + COMPARED_AS_TEXT, where, re.IGNORECASE):
-            if number := as_number(duck, value, name, mapping.sheet.delimiter, options):
-                value = number
+            if (numbers := read_numbers(duck, value, mapping.sheet.delimiter, options)).share >= MOSTLY:
+                value = numbers.value(name, options)
             elif [at] == mapping.roles.get("time"):
                 read_times(duck, "cells", value, "unfiltered", options)
                 value = "(SELECT make_timestamp(micros) FROM unfiltered WHERE unfiltered.row = cells.row)"

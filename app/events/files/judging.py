@@ -1,27 +1,35 @@
 """Turns the chosen rows' text into values, and gives each row that cannot be used its reason."""
 
+from typing import Any, cast
+
 from duckdb import DuckDBPyConnection
 
 from app import limits
 from app.errors import InvalidError
-from app.events.files.dates import read_times
+from app.events.files.dates import read_times, require_unit
 from app.events.files.mapping import Mapping
-from app.events.files.numbers import as_number, present
+from app.events.files.names import implies_seconds
+from app.events.files.numbers import present, read_numbers
 from app.events.files.options import Options
-from app.events.files.sheet import identifier, literal
+from app.events.files.sheet import identifier, listed, literal, tabulate
 from app.events.times import EARLIEST
+from app.events.values import PLACEHOLDERS, SUSPECT, Role, Stored, readings
+from model.numbers import MOSTLY
 
-NO_ID = "('null', 'nan', 'n/a', '#n/a', '\\n')"
+PERHAPS = 0.5  # With at least this share of numbers, a column is not plainly text.
 CONFLICT = "its id is that of an earlier row with other content (give --id more columns)"
 
 
 class Judge:
     """Each method gives the SQL for one role's value, and notes what would make a row unusable."""
 
-    def __init__(self, duck: DuckDBPyConnection, mapping: Mapping, options: Options, latest: int) -> None:
+    def __init__(
+        self, duck: DuckDBPyConnection, mapping: Mapping, options: Options, latest: int, stored: Stored
+    ) -> None:
         self.duck, self.mapping, self.options, self.latest = duck, mapping, options, latest
         self.reasons: list[str] = []
-        self.joins = ""
+        self.stored, self.joins = stored, ""
+        self.feature_types: dict[str, str] = {}
 
     def _refuse(self, when: str, why: str) -> None:
         self.reasons.append(f"WHEN {when} THEN {literal(why)}")
@@ -29,6 +37,9 @@ class Judge:
     def _time(self, role: str, name: str, cells: list[str]) -> str:
         text, micros = f"nullif(concat_ws(' ', {', '.join(map(present, cells))}), '')", f"{role}s.micros"
         read_times(self.duck, "chosen", text, f"{role}s", self.options)
+        if "src" in self.mapping.roles and not self.options.time_format and self.mapping.layout in ("", "SNAP"):
+            header = self.mapping.sheet.names[self.mapping.roles[role][0]]
+            require_unit(self.duck, name, named_as_seconds=implies_seconds(header))
         self.joins += f" JOIN {role}s USING (row)"
         if role == "time":
             self._refuse(f"{text} IS NULL", f"{name} is empty")
@@ -39,18 +50,34 @@ class Judge:
 
     def _text(self, role: str, name: str, cells: list[str]) -> str:
         ours, of_events = self.mapping.layout == "CPDG", "src" in self.mapping.roles
-        value = " || '|' || ".join(f"CASE WHEN lower({cell}) NOT IN {NO_ID} THEN {cell} END" for cell in cells)
+        parts = [f"CASE WHEN lower({cell}) NOT IN {listed(PLACEHOLDERS)} THEN {cell} END" for cell in cells]
+        value = " || '|' || ".join(parts) if len(cells) > 1 else cells[0]
         if ours and self.mapping.sheet.delimiter:  # undo the export's guard against formulas
             value = f"regexp_replace({value}, '^''([=+@-])', '\\1')"
-        if role == "label":
-            flag, whole = f"lower({value}) IN ('true', 'false')", f"regexp_replace({value}, '^(-?\\d+)[.,]0+$', '\\1')"
-            value = f"CASE WHEN {flag} THEN lower({value}) WHEN {value} != 'NA' THEN {whole} END"
+        value = self._as_read(cast(Role, role), name, value)
         if not {"field": True, "label": of_events, "id": ours}.get(role):
             self._refuse(f"({value}) IS NULL", f"{name} is empty")
         self._refuse(
             f"length({value}) > {limits.ID_LENGTH} OR contains({value}, chr(0))", f"{name} is too long or not text"
         )
         return value
+
+    def _as_read(self, role: Role, name: str, written: str) -> str:
+        """Ids and classes are read by the same functions as over HTTP."""
+
+        def read(texts: list[str]) -> list[Any]:
+            found = readings(role, texts, self.stored)
+            for reading in found.values():
+                if isinstance(reading, ValueError):
+                    raise InvalidError(f"in {name}, {reading}")
+            return [{"text": text, "reading": reading} for text, reading in found.items()]
+
+        table, suspects = f"{role}_readings", f"regexp_matches({written}, {literal(SUSPECT)})"
+        tabulate(self.duck, table, f"SELECT {written} FROM chosen WHERE {suspects}", {"reading": "VARCHAR"}, read)
+        if not self.duck.table(table).shape[0]:
+            return written
+        self.joins += f" LEFT JOIN {table} ON {table}.text = {written}"
+        return f"CASE WHEN {table}.text IS NULL THEN {written} ELSE {table}.reading END"
 
     def _packed(self, role: str, name: str, cells: list[str]) -> str:
         self._refuse(f"NOT json_valid({cells[0]})", f"{name} is not JSON")
@@ -61,14 +88,27 @@ class Judge:
         if (count := len(mapping.features)) > limits.FEATURES:
             raise InvalidError(f"it has {count} features, and the most is {limits.FEATURES}: choose with --features")
         for name, column in mapping.features.items():
-            cell, number = f"c{column}", None
-            if name not in mapping.categories:
-                number = as_number(self.duck, cell, name, mapping.sheet.delimiter, self.options)
-            if number:
+            cell = f"c{column}"
+            if number := self._as_number(name, cell):
                 unread = f"{present(cell)} IS NOT NULL AND {number} IS NULL"
                 self._refuse(unread, f"{name} is not a number (see --categories)")
+            self.feature_types[name] = "number" if number else "text"
             pairs.append(f"{literal(name)}, {number or f'left({cell}, {limits.TEXT_LENGTH})'}")
         return f"json_object({', '.join(pairs)})::VARCHAR"
+
+    def _as_number(self, name: str, cell: str) -> str | None:
+        """None for a feature that is text."""
+        if name in self.mapping.categories:
+            return None
+        numbers = read_numbers(self.duck, cell, self.mapping.sheet.delimiter, self.options)
+        if name in self.mapping.numbers or (numbers.share >= MOSTLY and not numbers.are_codes):
+            return numbers.value(name, self.options)
+        if numbers.share >= PERHAPS and not numbers.are_codes:
+            raise InvalidError(
+                f"{numbers.share:.0%} of {name} are numbers, but {numbers.other!r} is not: "
+                f"say what it holds with --numbers {name} or --categories {name}"
+            )
+        return None
 
     def run(self) -> list[str]:
         """Make the table `judged` and the view `good` of its usable rows. Returns their roles."""
@@ -76,7 +116,10 @@ class Judge:
         for role, columns in mapping.roles.items():
             read = {"time": self._time, "known": self._time, "packed": self._packed}.get(role, self._text)
             name, cells = ", ".join(map(mapping.name, columns)), [f"c{column}" for column in columns]
-            values[role.replace("packed", "features")] = read(role, name, cells)
+            try:
+                values[role.replace("packed", "features")] = read(role, name, cells)
+            except InvalidError as error:
+                raise InvalidError(f"{error}{mapping.guesses([role])}") from None
         if mapping.features:
             values["features"] = self._features()
         self.duck.execute(f"""

@@ -1,17 +1,20 @@
 """Which column plays which role. What is not clear is asked, never guessed."""
 
 import fnmatch
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
-from app.events.files.names import DESTINATIONS, ITEMS, ROLES, SOURCES, USERS, plain
+from app.events.files.layouts import is_snap
+from app.events.files.names import DESTINATIONS, ITEMS, ROLES, SOURCES, USERS, VAGUE, hints_at, plain, untyped
 from app.events.files.options import Options
 from app.events.files.sheet import Sheet
+from app.events.files.structured import inner_keys
 
 EVENT_KEYS = {"src", "dst", "time", "id", "features", "label", "field"}
-UNIX_FROM = 10**8
+ROWS_SAMPLED = 100
 MEANINGS = {"src": "source", "dst": "destination"}
 
 
@@ -22,10 +25,21 @@ class Mapping:
     roles: dict[str, list[int]] = field(default_factory=dict)  # "packed" is a column of features as JSON
     features: dict[str, int] = field(default_factory=dict)
     categories: set[str] = field(default_factory=set)
+    numbers: set[str] = field(default_factory=set)
+    guessed: set[str] = field(default_factory=set)  # the roles that no option named
     two_kinds: bool | None = None  # what the names say of whether sources and destinations differ in kind
 
     def name(self, column: int) -> str:
         return self.sheet.names[column] or str(column + 1)
+
+    def guesses(self, roles: Iterable[str]) -> str:
+        """Sentences to end a refusal that is about these roles."""
+        return "".join(
+            f". {self.name(self.roles[role][0])} was guessed to be the {MEANINGS.get(role, role)}: "
+            f"if it is not, name the column with --{role}"
+            for role in roles
+            if role in self.guessed
+        )
 
     def find(self, option: str, given: str, optional: bool = False) -> list[int]:
         names, found = self.sheet.names, []
@@ -72,62 +86,101 @@ class Mapping:
                 )
             if matches:
                 self.roles[role] = matches
+                self.guessed.add(role)
         if missing := [role for role in required if role not in self.roles]:
             meanings = " and the ".join(MEANINGS.get(role, role) for role in missing)
             raise InvalidError(
                 f"name the column of the {meanings}, with {', '.join(f'--{role}' for role in missing)}. "
-                f"{self.listing()}"
+                f"{self.listing()}{'. If the events have no destination, add --no-dst' * ('dst' in missing)}"
             )
 
-    def summary(self) -> dict[str, object]:
+    def unused(self) -> list[str]:
         used = {*self.features.values(), *(column for columns in self.roles.values() for column in columns)}
+        return [self.name(at) for at in range(len(self.sheet.names)) if at not in used]
+
+    def summary(self) -> dict[str, object]:
         roles = {
             role.replace("packed", "features"): ", ".join(map(self.name, columns))
             for role, columns in self.roles.items()
         }
         features = {"features": list(self.features)} if self.features else {}
-        return {**roles, **features, "unused": [self.name(at) for at in range(len(self.sheet.names)) if at not in used]}
+        return {**roles, **features, "unused": self.unused()}
 
 
 def map_events(duck: DuckDBPyConnection, sheet: Sheet, options: Options) -> Mapping:
     mapping, names = Mapping(sheet), [plain(name) for name in sheet.names]
+    ends = ("src",) if options.no_dst else ("src", "dst")
+    if options.no_dst and options.dst:
+        raise InvalidError("--dst names a destination, but this log has none (--no-dst)")
     if names[:3] == ["userid", "itemid", "timestamp"] and names[4:5] == ["commaseparatedlistoffeatures"]:
         mapping.layout, mapping.features = "JODIE", {str(at - 4): at for at in range(4, len(names))}
     elif {"u", "i", "ts"} <= set(names):
         mapping.layout = "TGN"
-    elif not sheet.headed and not (options.src or options.dst or options.time) and _is_snap(duck, len(names)):
-        mapping.layout, mapping.two_kinds = "SNAP", False
+    elif (
+        not sheet.headed
+        and not (options.src or options.dst or options.time or options.no_dst)
+        and is_snap(duck, len(names))
+    ):
+        mapping.layout, mapping.guessed = "SNAP", {"src", "dst", "time"}
         mapping.roles = {"src": [0], "dst": [1], "time": [len(names) - 1]}
         mapping.features = {"weight": 2} if len(names) == 4 else {}
-    elif {"src", "dst"} <= set(sheet.names) <= EVENT_KEYS and (not sheet.delimiter or "features" in names):
+    elif {*ends} <= set(sheet.names) <= EVENT_KEYS and (not sheet.delimiter or "features" in names):
         mapping.layout = "CPDG"
         mapping.roles = {
             role: [names.index(name)] for role, name in (("id", "id"), ("packed", "features")) if name in names
         }
-    mapping.assign(options, ("src", "dst", "time", "label", "field", "id"), ("src", "dst", "time"))
-    if mapping.roles["src"] == mapping.roles["dst"]:
+    mapping.assign(options, (*ends, "time", "label", "field", "id"), (*ends, "time"))
+    if mapping.roles["src"] == mapping.roles.get("dst"):
         raise InvalidError("--src and --dst name the same column")
+    _choose_features(mapping, options)
+    _refuse_objects(duck, mapping)
 
-    if options.features is not None or options.categories:
-        mapping.roles.pop("packed", None)
-        mapping.features = {}
-    for option in ("features", "categories"):
-        for column in (
-            mapping.find(option, given, options.optional_features) if (given := getattr(options, option)) else ()
-        ):
-            if [column] == mapping.roles.get("label"):
-                raise InvalidError(
-                    f"{mapping.name(column)} is the label, so as a feature it would give the answer away"
-                )
-            mapping.features[mapping.name(column)] = column
-            mapping.categories |= {mapping.name(column)} if option == "categories" else set()
-
-    src, dst = (names[mapping.roles[role][0]] for role in ("src", "dst"))
+    src, dst = (names[mapping.roles[role][0]] if role in mapping.roles else "" for role in ("src", "dst"))
+    if options.no_dst or (src in SOURCES and dst in DESTINATIONS):
+        mapping.two_kinds = False
+        return mapping
+    _refuse_vague_guesses(mapping)
     if (src in USERS and dst in ITEMS) or (src in ITEMS and dst in USERS):
         mapping.two_kinds = True
-    elif src in SOURCES and dst in DESTINATIONS:
-        mapping.two_kinds = False
     return mapping
+
+
+def _choose_features(mapping: Mapping, options: Options) -> None:
+    if options.features is not None or options.categories or options.numbers:
+        mapping.roles.pop("packed", None)
+        mapping.features = {}
+    for option, typed in (("features", set[str]()), ("categories", mapping.categories), ("numbers", mapping.numbers)):
+        given = getattr(options, option)
+        for column in mapping.find(option, given, options.optional_features) if given else ():
+            name = mapping.name(column)
+            if [column] == mapping.roles.get("label"):
+                raise InvalidError(f"{name} is the label, so as a feature it would give the answer away")
+            name = name if name in given else untyped(name)
+            mapping.features[name] = column
+            typed.add(name)
+
+
+def _refuse_objects(duck: DuckDBPyConnection, mapping: Mapping) -> None:
+    """A whole JSON object is neither an id nor a feature."""
+    chosen = [(role, column) for role, columns in mapping.roles.items() if role != "packed" for column in columns]
+    for option, column in [*chosen, *(("features", column) for column in mapping.features.values())]:
+        if keys := inner_keys(duck, column, ROWS_SAMPLED):
+            paths = ", ".join(f"{mapping.name(column)}.{key}" for key in keys[:20])
+            raise InvalidError(f"{mapping.name(column)} holds JSON objects: give --{option} a path into them: {paths}")
+
+
+def _refuse_vague_guesses(mapping: Mapping) -> None:
+    """A vague name is taken only if no other column looks the part, and the other end's name is not vague too."""
+    vague = [
+        role
+        for role in ("src", "dst")
+        if role in mapping.guessed and plain(mapping.name(mapping.roles[role][0])) in VAGUE
+    ]
+    unused = mapping.unused()
+    if any(hints_at(role, name) for role in vague for name in unused) or (len(vague) == 2 and unused):
+        guesses = " and ".join(f"{mapping.name(mapping.roles[role][0])} as the {MEANINGS[role]}" for role in vague)
+        options = " and ".join(f"--{role}" for role in vague)
+        raise InvalidError(f"taking {guesses} is only a guess: choose with {options}. {mapping.listing()}")
 
 
 def map_labels(sheet: Sheet, options: Options) -> Mapping:
@@ -136,33 +189,3 @@ def map_labels(sheet: Sheet, options: Options) -> Mapping:
     subject = ("event",) if by_event else ("node", "time")
     mapping.assign(options, (*subject, "label", "known"), (*subject, "label"))
     return mapping
-
-
-def _is_snap(duck: DuckDBPyConnection, width: int) -> bool:
-    """Source, destination, perhaps a weight, and last the one column that looks like times."""
-    if width not in (3, 4):
-        return False
-    values = "(SELECT * FROM cells LIMIT 1000)"
-
-    def looks_like_times(at: int) -> bool:
-        number = f"try_cast(replace(c{at}, ',', '.') AS DOUBLE)"
-        dated = f"regexp_matches(c{at}, '^\\d{{1,4}}[-/.]\\d\\d?[-/.]\\d')"
-        return bool(
-            duck.sql(
-                f"SELECT avg((coalesce({number} >= {UNIX_FROM}, false) OR {dated})::INT) > 0.9 FROM {values}"
-            ).fetchall()[0][0]
-        )
-
-    def rises(at: int) -> bool:
-        steps = (
-            f"SELECT try_cast(c{at} AS DOUBLE) - lag(try_cast(c{at} AS DOUBLE)) OVER (ORDER BY row) AS step "
-            f"FROM {values}"
-        )
-        return bool(
-            duck.sql(f"SELECT min(step) >= 0 AND count(step) FILTER (step > 0) >= 20 FROM ({steps})").fetchall()[0][0]
-        )
-
-    timely = [at for at in range(width) if looks_like_times(at)]
-    if len(timely) != 1:
-        timely = [at for at in timely or range(width) if rises(at)]
-    return timely == [width - 1]

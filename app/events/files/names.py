@@ -4,7 +4,12 @@ import re
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", untyped(name).casefold())
+
+
+def untyped(name: str) -> str:
+    """RecBole's headers give each column's type, as in user_id:token."""
+    return re.sub(r":(token|float)(_seq)?$", "", name.strip())
 
 
 def _words(words: str) -> set[str]:
@@ -36,7 +41,21 @@ ROLES = {
     "event": _with_ids("event"),
     "known": {"known", "knownat", "reported", "reportedat"},
 }
+# These names often mean something else, such as a sales channel or a warehouse.
+VAGUE = _words("source origin from to target destination location page business stock member client")
+HINTS = {"src": USERS | {"email", "account"}, "dst": ITEMS - VAGUE}
 KNOWN = set().union(*ROLES.values())
+
+
+def hints_at(role: str, name: str) -> bool:
+    """Whether a word in the name suggests this role, as in "Lineitem sku"."""
+    return not HINTS[role].isdisjoint(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", name))
+
+
+def implies_seconds(name: str) -> bool:
+    """Whether small numbers under this name can be taken for seconds."""
+    name = plain(name)
+    return name in ("", "t", "ts") or bool(re.search("time|sec", name) and not re.search("step|min|hour|day", name))
 
 
 def is_header(cells: list[str]) -> bool:

@@ -1,49 +1,66 @@
-"""Decides whether a column holds numbers, and whether its decimal mark is a point or a comma."""
+"""Finds how much of a column is numbers, and whether its decimal mark is a point or a comma."""
+
+from dataclasses import dataclass
+from typing import Any
 
 from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-
-MISSING = "('na', 'n/a', '#n/a', 'nan', 'null', 'none', '\\n', '-')"
-MOSTLY = 0.9
+from app.events.files.sheet import listed, tabulate
+from model.numbers import EXACT_DIGITS, MARKS, MISSING, DecimalMark, read_with_mark
 
 
 def present(cell: str) -> str:
-    return f"CASE WHEN lower({cell}) NOT IN {MISSING} THEN {cell} END"
+    return f"CASE WHEN lower({cell}) NOT IN {listed(MISSING)} THEN {cell} END"
 
 
-def _read(cell: str, decimal: str, group: str) -> str:
-    bare = f"regexp_replace(replace({cell}, '\u2212', '-'), '[$€£¥%\\s\u00a0\u202f''’]', '', 'g')"
-    bare = f"regexp_replace({bare}, '^\\((.*)\\)$|^(.*\\d)-$', '-\\1\\2')"  # as accountants write a negative
-    pattern = f"[-+]?(\\d*|[1-9]\\d{{0,2}}([{group}]\\d{{2,3}})*[{group}]\\d{{3}})([{decimal}]\\d*)?([eE][-+]?\\d+)?"
-    number = f"try_cast(replace(replace({bare}, '{group}', ''), '{decimal}', '.') AS DOUBLE)"
-    return f"CASE WHEN regexp_full_match({bare}, '{pattern}') AND isfinite({number}) THEN {number} END"
+@dataclass(frozen=True)
+class Numbers:
+    """A column as numbers. Each reading is an expression that is NULL where a cell has none."""
+
+    readings: dict[DecimalMark, str]
+    share: float  # of the cells that have a value
+    are_codes: bool  # Most are whole numbers that are too long for a float, such as card numbers.
+    mark: DecimalMark = "point"  # the one that reads more cells
+    ambiguous: str | None = None  # a cell that the marks read differently, when both read as many
+    other: str | None = None  # a cell that is no number
+
+    def value(self, name: str, options: Options) -> str:
+        if self.ambiguous and not options.decimal:
+            raise InvalidError(
+                f"in {name}, {self.ambiguous} could have a decimal mark or a thousands mark: "
+                "name the decimal mark with --decimal point or --decimal comma"
+            )
+        return self.readings[options.decimal or self.mark]
 
 
-def as_number(
-    duck: DuckDBPyConnection, cell: str, name: str, delimiter: str, options: Options, *, share: float = MOSTLY
-) -> str | None:
-    """An expression for the column's numbers, NULL where a cell has none; or None if the column is text."""
-    flag = f"CASE lower({cell}) WHEN 'true' THEN 1.0 WHEN 'false' THEN 0.0 END"
-    simple = f"CASE WHEN isfinite(try_cast({cell} AS DOUBLE)) THEN try_cast({cell} AS DOUBLE) END"
-    readings = {"point": f"coalesce({_read(cell, '.', ',')}, {flag})", "comma": _read(cell, ",", ".")}
-    values = f"SELECT {cell}, count(*) AS n FROM cells WHERE {present(cell)} IS NOT NULL GROUP BY ALL"
-    european = delimiter == ";" or options.decimal == "comma"
-    if not european and duck.sql(f"SELECT count({present(cell)}) = count({simple}) FROM cells").fetchall()[0][0]:
-        return simple
-    ((total, point, comma, differing),) = duck.sql(f"""
-        SELECT sum(n), sum(n) FILTER (point IS NOT NULL), sum(n) FILTER (comma IS NOT NULL),
-            min({cell}) FILTER (point != comma)
-        FROM (SELECT *, {readings["point"]} AS point, {readings["comma"]} AS comma FROM ({values}))
+def _read(texts: list[str]) -> list[Any]:
+    return [{"text": text, **{mark: read_with_mark(text, mark) for mark in MARKS}} for text in texts]
+
+
+def read_numbers(duck: DuckDBPyConnection, cell: str, delimiter: str, options: Options) -> Numbers:
+    plain = f"CASE WHEN isfinite(try_cast({cell} AS DOUBLE)) THEN try_cast({cell} AS DOUBLE) END"
+    long = f"length({cell}) > {EXACT_DIGITS} AND regexp_full_match({cell}, '\\d+')"
+    ((total, simple, codes),) = duck.sql(
+        f"SELECT count({present(cell)}), count({plain}), count(*) FILTER ({long}) FROM cells"
+    ).fetchall()
+    are_codes = 2 * codes > total
+    if simple == total and delimiter != ";" and options.decimal != "comma":
+        return Numbers({"point": plain}, 1, are_codes)
+
+    table, values = f"{cell}_numbers", f"SELECT {cell} FROM cells WHERE {present(cell)} IS NOT NULL"
+    tabulate(duck, table, values, dict.fromkeys(MARKS, "DOUBLE"), _read)
+    ((point, comma, differing, other),) = duck.sql(f"""
+        SELECT count(point), count(comma), min(text) FILTER (point != comma),
+            min(text) FILTER (coalesce(point, comma) IS NULL)
+        FROM ({values}) JOIN {table} ON text = {cell}
     """).fetchall()
-    if max(point or 0, comma or 0) < share * (total or 0):
-        return None
-    if options.decimal:
-        return readings[options.decimal]
-    if differing and point == comma:
-        raise InvalidError(
-            f"in {name}, {differing} could have a decimal mark or a thousands mark: "
-            "name the decimal mark with --decimal point or --decimal comma"
-        )
-    return readings["point" if (point or 0) >= (comma or 0) else "comma"]
+    return Numbers(
+        {mark: f"(SELECT {mark} FROM {table} WHERE {table}.text = {cell})" for mark in MARKS},
+        max(point, comma) / total if total else 1,
+        are_codes,
+        "point" if point >= comma else "comma",
+        differing if point == comma else None,
+        other,
+    )

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from model.numbers import DecimalMark
+
 DateOrder = Literal["dmy", "mdy", "ymd"]
-Decimal = Literal["point", "comma"]
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,25 @@ class Options:
     field: str | None = None
     features: str | None = None
     categories: str | None = None
+    numbers: str | None = None
     id: str | None = None
     node: str | None = None
     event: str | None = None
     known: str | None = None
+    no_dst: bool = False
     bipartite: bool | None = None
     where: str | None = None
     date_order: DateOrder | None = None
     time_format: str | None = None
-    decimal: Decimal | None = None
+    decimal: DecimalMark | None = None
+    delimiter: str | None = None
+    quote: str | None = None
+    sheet: str | None = None
     encoding: str = "utf-8-sig"
     skip_bad_rows: bool = False
     optional_features: bool = False  # a second file need not have the first one's
+
+    @property
+    def columns_mentioned(self) -> str:
+        roles = (self.src, self.dst, self.time, self.label, self.field, self.id, self.node, self.event, self.known)
+        return " ".join(filter(None, (*roles, self.features, self.categories, self.numbers, self.where)))

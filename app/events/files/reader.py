@@ -2,21 +2,27 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from app.errors import InvalidError
 from app.events.files.filtering import choose_rows
 from app.events.files.judging import Judge
+from app.events.files.layouts import is_one_network
+from app.events.files.loading import load_sheet
 from app.events.files.mapping import Mapping, map_events, map_labels
-from app.events.files.names import plain
 from app.events.files.options import Options
-from app.events.files.sheet import load_sheet
+from app.events.files.sheet import identifier, literal
+from app.events.files.structured import with_nested_columns
 from app.events.schema import ITEM, USER
 from app.events.times import LATEST, TOLERANCE, iso, now
+from app.events.values import Stored, nothing_stored
+from app.scratch import scratch_folder
+from model.events import Array
 
 MEMORY_LIMIT = "1GB"
 LINES_LISTED = 5
@@ -26,15 +32,25 @@ class Rows:
     """The table `good` holds the usable rows, with a column for each role and `features` as JSON."""
 
     def __init__(
-        self, duck: duckdb.DuckDBPyConnection, path: Path, mapping: Mapping, options: Options, *, any_time: bool
+        self,
+        duck: duckdb.DuckDBPyConnection,
+        path: Path,
+        mapping: Mapping,
+        options: Options,
+        latest: int,
+        stored: Stored,
     ) -> None:
         self.duck, self.path, self.mapping, self.options = duck, path, mapping, options
         choose_rows(duck, mapping, options)
-        self.roles = Judge(duck, mapping, options, LATEST if any_time else now() + TOLERANCE).run()
+        judge = Judge(duck, mapping, options, latest, stored)
+        self.roles, self.feature_types = judge.run(), judge.feature_types
+        self._count_rows()
+
+    def _count_rows(self) -> None:
         self.count = self._one("SELECT count(*) FROM good")
         self.bad = self._bad_rows()
         self.first, self.last = (
-            self._one(f"SELECT {end}(time) FROM good") if "time" in mapping.roles else None for end in ("min", "max")
+            self._one(f"SELECT {end}(time) FROM good") if "time" in self.roles else None for end in ("min", "max")
         )
 
     def _one(self, query: str) -> Any:
@@ -58,11 +74,19 @@ class Rows:
             f"{', '.join(map(str, bad['lines']))}{', ...' * (bad['rows'] > LINES_LISTED)})"
             for bad in self.bad
         )
+        name, reasons = self.mapping.name, [bad["reason"] for bad in self.bad]
+        blamed = [
+            role
+            for role, columns in self.mapping.roles.items()
+            if any(reason.startswith(f"{name(columns[0])} is ") for reason in reasons)
+        ]
+        guesses = self.mapping.guesses(blamed)
         if not self.count:
-            raise InvalidError(f"{self.path}: no row is usable{f': {listed}' if listed else ''}")
+            raise InvalidError(f"{self.path}: no row is usable{f': {listed}' if listed else ''}{guesses}")
         if self.bad and not self.options.skip_bad_rows:
             raise InvalidError(
-                f"{self.path}: some rows are unusable: {listed}. Mend them, or leave them out with --skip-bad-rows"
+                f"{self.path}: some rows are unusable: {listed}{guesses}. "
+                f"{'Otherwise mend' if guesses else 'Mend'} them, or leave them out with --skip-bad-rows"
             )
 
     def is_bipartite(self, deployment: bool | None) -> bool:
@@ -72,6 +96,8 @@ class Rows:
             raise InvalidError(
                 f"{self.path}: the log is already {'' if deployment else 'not '}bipartite, and that cannot change"
             )
+        if "dst" not in self.roles:
+            return False
         if given is not None or deployment:
             return bool(given or deployment)
         prefixed = f"SELECT bool_and(starts_with(src, '{USER}') AND starts_with(dst, '{ITEM}')) FROM good"
@@ -80,6 +106,13 @@ class Rows:
         if named is not None and (deployment is None or not named):
             return named
         shared = self._one("SELECT min(src) FROM good WHERE src IN (SELECT dst FROM good)")
+        sheet = self.mapping.sheet
+        if (
+            shared is not None
+            and self.mapping.layout == "SNAP"
+            and is_one_network(self.duck, sheet.delimiter, len(sheet.names))
+        ):
+            return False
         if shared is not None and (named or deployment is None):
             advice = (
                 "use another data folder for two kinds, or --no-bipartite for one"
@@ -89,20 +122,38 @@ class Rows:
             state = "the log has one kind of node, but " * bool(named)
             raise InvalidError(
                 f"{self.path}: {state}ids such as {shared!r} stand in both columns and may be one node or two: {advice}"
+                + self.mapping.guesses(["src", "dst"])
             )
         return False
 
+    @cached_property
     def fingerprint(self) -> str:
         """Of who met whom and when, so it is the same however the file was saved."""
-        core = ["src", "dst", "time"] if "src" in self.roles else [f'"{role}"' for role in self.roles]
-        digests = f"md5_number_lower(concat_ws(chr(31), {', '.join(core)}))"
+        core = [role for role in self.roles if role in ("src", "dst", "time") or "src" not in self.roles]
+        digests = f"md5_number_lower(concat_ws(chr(31), {', '.join(map(identifier, core))}))"
         return f"{self.count}-{self._one(f'SELECT sum({digests}) FROM good')}"
 
+    @cached_property
     def contents(self) -> str:
-        """What is taken from each row besides."""
-        named = "id" in self.roles and self._one("SELECT count(id) FROM good") == self.count
-        others = [role for role in self.roles if role in ("label", "field", "features")]
-        return " ".join(["ids"] * named + sorted([*others, *map(plain, self.mapping.features)]))
+        """A digest of all that is taken from the rows."""
+        digests = f"md5_number_lower(json_array({', '.join(map(identifier, self.roles))})::VARCHAR)"
+        return str(self._one(f"SELECT sum({digests}) FROM good"))
+
+    def column(self, expression: str, where: str = "true") -> Array:
+        """Of the usable rows, in no order."""
+        return np.asarray(self.duck.sql(f"SELECT {expression} AS value FROM good WHERE {where}").fetchnumpy()["value"])
+
+    def distinct(self, role: str) -> list[str]:
+        """The classes, the fields or the names of the features."""
+        if role not in self.roles or (role == "features" and self.mapping.features):
+            return list(self.mapping.features) if role == "features" else []
+        values = "unnest(json_keys(features))" if role == "features" else role
+        query = f"SELECT value FROM (SELECT {values} AS value FROM good) WHERE value IS NOT NULL"
+        return [value for (value,) in self.duck.sql(f"{query} GROUP BY value ORDER BY count(*) DESC, value").fetchall()]
+
+    def refuse_times(self, condition: str, reason: str) -> None:
+        self.duck.execute(f"UPDATE judged SET reason = {literal(reason)} WHERE reason IS NULL AND {condition}")
+        self._count_rows()
 
     def read(self, size: int, start: int = 0) -> Iterator[list[dict[str, Any]]]:
         """Events come in time order, and labels in the file's. `features` is still JSON."""
@@ -117,6 +168,7 @@ class Rows:
             "file": str(self.path),
             "format": f"{sheet.kind}, {self.mapping.layout} layout" if self.mapping.layout else sheet.kind,
             "columns": self.mapping.summary(),
+            **({"feature_types": self.feature_types} if self.feature_types else {}),
             "rows": self.count,
             "filtered_out": self._one("SELECT count(*) FROM cells") - self._one("SELECT count(*) FROM judged"),
             "bad_rows": self.bad,
@@ -131,18 +183,20 @@ class Rows:
 
 
 @contextlib.contextmanager
-def open_rows(path: Path, options: Options, *, labels: bool = False, any_time: bool = False) -> Iterator[Rows]:
+def open_rows(
+    path: Path, options: Options, *, labels: bool = False, any_time: bool = False, stored: Stored = nothing_stored
+) -> Iterator[Rows]:
     """`any_time` admits times in the future, for a file that is only evaluated or is about to be shifted."""
     settings: dict[str, Any] = {"memory_limit": MEMORY_LIMIT, "autoinstall_known_extensions": False}
     with (
-        TemporaryDirectory(prefix="cpdg-") as scratch,
+        scratch_folder() as scratch,
         duckdb.connect(f"{scratch}/file.duckdb", config=settings) as duck,
     ):
         try:
             duck.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-            sheet = load_sheet(duck, path, options.encoding, Path(scratch))
+            sheet = with_nested_columns(duck, load_sheet(duck, path, options, scratch), options.columns_mentioned)
             mapping = map_labels(sheet, options) if labels else map_events(duck, sheet, options)
-            rows = Rows(duck, path, mapping, options, any_time=any_time)
+            rows = Rows(duck, path, mapping, options, LATEST if any_time else now() + TOLERANCE, stored)
         except InvalidError as error:
             raise InvalidError(f"{path}: {error}") from None
         except (duckdb.InvalidInputException, duckdb.IOException) as error:
@@ -151,5 +205,5 @@ def open_rows(path: Path, options: Options, *, labels: bool = False, any_time: b
                 for line in str(error).split("Possible")[0].splitlines()
                 if line.strip() and "Original Line" not in line
             ]
-            raise InvalidError(f"{path}: {' '.join(cause[:3]).replace(scratch, '')[:300]}") from None
+            raise InvalidError(f"{path}: {' '.join(cause[:3]).replace(str(scratch), '')[:300]}") from None
         yield rows

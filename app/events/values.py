@@ -1,0 +1,81 @@
+"""The one reading of an id, a class and a name, for files and for HTTP."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from app.errors import InvalidError
+from model.numbers import FLAGS, read_plain
+
+Role = Literal["src", "dst", "node", "id", "event", "label", "field"]
+Stored = Callable[[Role, set[str]], set[str]]  # Which of these values the log holds exactly as they are written.
+
+SPACES = " \t\r\n\u00a0"
+PLACEHOLDERS = ("", "null", "nan", "n/a", "#n/a", "\\n")
+# Every value that is read as anything but itself matches this, so a file need only look at those.
+SUSPECT = r"(?i)[.,]0+($|\|)|e\+\d|^(null|nan|na|#?n/a|\\n|true|false)$"
+
+PART = r"(^|\||^user:|^item:){}(?=$|\|)"  # An event's id may join several columns with bars.
+SAVED_AS_FLOAT = re.compile(PART.format(r"(0|-?[1-9]\d*)\.00?"))
+ROUNDED = re.compile(PART.format(r"\d([.,]\d+)?[eE]\+\d\d"))
+WHOLE_CLASS = re.compile(r"^(-?\d+)[.,]0+$")
+
+
+def read_id(text: str) -> str | None:
+    """None if the text stands for no id. A table with gaps often saves the id 501 as 501.0."""
+    text = text.strip(SPACES)
+    if text.lower() in PLACEHOLDERS:
+        return None
+    if "+" in text and ROUNDED.search(text):
+        raise ValueError(
+            f"a spreadsheet has rounded ids such as {text}, which merges different ones: export the column as text"
+        )
+    return SAVED_AS_FLOAT.sub(r"\1\2", text) if ".0" in text else text
+
+
+def read_class(text: str) -> str | None:
+    """None if the text stands for no label."""
+    text = text.strip(SPACES)
+    if text.lower() in PLACEHOLDERS or text == "NA":
+        return None
+    return text.lower() if text.lower() in FLAGS else WHOLE_CLASS.sub(r"\1", text)
+
+
+def readings(role: Role, texts: Iterable[str], stored: Stored) -> dict[str, str | ValueError | None]:
+    """What each text means, for those that do not simply mean themselves. One that is stored already does."""
+    read, changed = read_class if role == "label" else read_id, dict[str, str | ValueError | None]()
+    for text in texts:
+        try:
+            if (value := read(text)) != text:
+                changed[text] = value
+        except ValueError as error:
+            changed[text] = error
+    kept = stored(role, set(changed)) if changed else ()
+    return {text: value for text, value in changed.items() if text not in kept}
+
+
+def required(role: Role, text: str, reading: str | ValueError | None) -> str:
+    if isinstance(reading, str):
+        return reading
+    raise InvalidError(f"{role}: {reading or f'{text!r} stands for no value, as it does in a file'}")
+
+
+def nothing_stored(role: Role, texts: set[str]) -> set[str]:
+    return set()
+
+
+def loosely(name: str) -> str:
+    """The name without case, spaces or punctuation. Two names that differ only in those are near misses.
+
+    Numbers stay whole, and so does a sign at either end: -1 is not 1, and A- is not A.
+    """
+    name = name.strip(SPACES).casefold()
+    if read_plain(name) is not None:
+        return name
+    letters = "".join(letter for letter in name if unicodedata.category(letter)[0] not in "PZC")
+    return "-" * name.startswith("-") + letters + "-" * name.endswith("-") if letters else name
+
+
+def near_miss(name: str, known: str) -> str:
+    return f"{name!r} differs only in case, spaces or punctuation from the known {known!r}: write that, or another name"

@@ -1,0 +1,37 @@
+"""Holds the labels of a removed event until an event with the same id arrives."""
+
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
+
+from app.sql.database import insert_rows
+from app.sql.head import Head
+from app.sql.nodes import CHUNK, rows_among
+from app.sql.tables import events, held_labels, labels
+
+
+def hold(connection: Connection, of_events: ColumnElement[bool]) -> int:
+    """Move aside the labels on these events. Returns how many there were."""
+    named = select(
+        labels.c.offset, events.c.id, labels.c.node, labels.c.partner, labels.c.value, labels.c.known, labels.c.imported
+    ).join_from(labels, events, events.c.offset == labels.c.event)
+    connection.execute(insert(held_labels).from_select(list(held_labels.c), named.where(of_events)))
+    return connection.execute(delete(labels).where(labels.c.offset.in_(select(held_labels.c.offset)))).rowcount
+
+
+def restore(connection: Connection, head: Head, ids: Collection[str]) -> int:
+    """Append the labels that waited for these new events, after `head.offset`. Returns how many there were."""
+    waiting = select(
+        held_labels, events.c.src, events.c.dst, events.c.time, events.c.label, events.c.offset.label("at")
+    )
+    waiting = waiting.join_from(held_labels, events, events.c.id == held_labels.c.event)
+    found = sorted(rows_among(connection, waiting, held_labels.c.event, ids), key=lambda row: row.offset)
+    standing, rows = {row.at: row.label for row in found}, []
+    for offset, row in enumerate(found, head.offset + 1):
+        rows.append((offset, row.src, row.time, row.at, row.dst, row.value, row.known, standing[row.at], row.imported))
+        standing[row.at] = row.value
+    insert_rows(connection, labels, rows)
+    for start in range(0, len(found), CHUNK):
+        offsets = [row.offset for row in found[start : start + CHUNK]]
+        connection.execute(delete(held_labels).where(held_labels.c.offset.in_(offsets)))
+    return len(rows)

@@ -1,0 +1,107 @@
+"""Finds which of a file's events the log has already: by their ids, or else by who met whom and when."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+from sqlalchemy import Connection, Row, select
+
+from app.events.expected import same_features
+from app.events.schema import ITEM, USER, Event, full_id
+from app.sql import tombstones
+from app.sql.head import Head
+from app.sql.nodes import rows_among
+from app.sql.tables import events
+from model.events import node_keys
+
+Meeting = tuple[int, int, int]  # source, destination, time
+
+
+class Match(NamedTuple):
+    event: Event
+    stored: Row[Any]
+
+    @property
+    def by_id(self) -> bool:
+        return self.stored.id is not None and self.stored.id == self.event.get("id")
+
+
+class Sorted(NamedTuple):
+    new: list[Event]
+    same: list[Match]
+    differing: list[Match]
+    erased: int
+
+
+class Matcher:
+    """Takes a file's events in time order, chunk by chunk. Each stored event matches one row at most."""
+
+    def __init__(self, head: Head, shift: int, *, by_id_only: bool) -> None:
+        """`head` is the log's as the import begins, so that a row cannot match an earlier one of its own file."""
+        self.head, self.shift, self.by_id_only = head, shift, by_id_only
+        self._unmatched: dict[Meeting, list[Row[Any]]] = {}  # A run of equal times may go on into the next chunk.
+        self._read_through: int | None = None
+
+    def sort(self, connection: Connection, chunk: Sequence[Event]) -> Sorted:
+        if not self.head.events and self.head.erased_until is None:
+            return Sorted(list(chunk), [], [], 0)
+        named = [(*self._full_ids(event), event["time"] or 0) for event in chunk]
+        erased = tombstones.erased_among(connection, self.head, ((a, b, time - self.shift) for a, b, time in named))
+        ids = {name for event in chunk if (name := event.get("id")) is not None}
+        earlier = select(events).where(events.c.offset + 0 <= self.head.offset)
+        by_id = {row.id: row for row in rows_among(connection, earlier, events.c.id, ids)}
+        if not self.by_id_only:
+            self._read_candidates(connection, {event["time"] or 0 for event in chunk if event.get("id") not in by_id})
+        if not by_id and not self._unmatched:
+            return Sorted([event for at, event in enumerate(chunk) if at not in erased], [], [], len(erased))
+
+        ends = node_keys(name for src, dst, _ in named for name in (src, dst)).reshape(-1, 2).tolist()
+        result, left = Sorted([], [], [], len(erased)), []
+        for at, (event, (src, dst)) in enumerate(zip(chunk, ends, strict=True)):
+            meeting = (src, dst, event["time"] or 0)
+            if at in erased:
+                continue
+            if stored := by_id.get(event.get("id")):
+                same = meeting == (stored.src, stored.dst, stored.time) and _says_nothing_new(event, stored)
+                (result.same if same else result.differing).append(Match(event, stored))
+            elif stored := self._take(meeting, event, exactly=True):
+                result.same.append(Match(event, stored))
+            else:
+                left.append((meeting, event))
+        given: set[str] = set()
+        for meeting, event in left:  # Equal rows have had first choice.
+            if event.get("id") not in given and (stored := self._take(meeting, event, exactly=False)):
+                result.differing.append(Match(event, stored))
+                given.update(filter(None, [event.get("id")]))
+            else:
+                result.new.append(event)
+        return result
+
+    def _full_ids(self, event: Event) -> tuple[str, str]:
+        src, dst = full_id(event["src"], USER, self.head.bipartite), event.get("dst")
+        return src, src if dst is None else full_id(dst, ITEM, self.head.bipartite)
+
+    def _read_candidates(self, connection: Connection, times: set[int]) -> None:
+        carried = {meeting: rows for meeting, rows in self._unmatched.items() if meeting[2] == self._read_through}
+        self._unmatched = defaultdict(list, carried)
+        wanted = {time for time in times - {self._read_through} if time <= (self.head.newest or 0)}
+        earlier = select(events).where(events.c.offset + 0 <= self.head.offset).order_by(events.c.time, events.c.offset)
+        for row in rows_among(connection, earlier, events.c.time, wanted):
+            self._unmatched[row.src, row.dst, row.time].append(row)
+        self._read_through = max(times, default=self._read_through)
+
+    def _take(self, meeting: Meeting, event: Event, *, exactly: bool) -> Row[Any] | None:
+        candidates = self._unmatched.get(meeting, [])
+        for at, stored in enumerate(candidates):
+            fields = {stored.field, event.get("field")} - {None}
+            other_event = len(fields) > 1 or (stored.id is not None and event.get("id") is not None)
+            if not other_event and (not exactly or _says_nothing_new(event, stored)):
+                return candidates.pop(at)
+        return None
+
+
+def _says_nothing_new(event: Event, stored: Row[Any]) -> bool:
+    """A file with fewer columns than the log has does not differ from it."""
+    same = all(event.get(name) in (None, getattr(stored, name)) for name in ("id", "label", "field"))
+    return same and (not (given := event.get("features")) or same_features(given, from_json(stored.features or "{}")))

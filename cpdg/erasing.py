@@ -1,0 +1,49 @@
+"""Commands that take data out of the log."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from cpdg.output import report
+from cpdg.shared import Json, open_log
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+
+def _erase(remove: "Callable[[Connection], dict[str, int]]", as_json: bool) -> None:
+    from app import admin
+
+    gone = admin.erase(*open_log(), remove)
+    lines = [f"Erased {gone['events']:,} of the events and {gone['labels']:,} of the labels that came later."]
+    if held := gone.get("labels_held"):
+        lines.append(f"Labels on those events are kept, {held:,} in all. They count again if their events return.")
+    report(gone, as_json, [*lines, "Retrain to clear the weights too."])
+
+
+def undo_import(
+    number: Annotated[int, Argument(min=0, max=2**62, help="As `cpdg imports` shows it.")], as_json: Json = False
+) -> None:
+    """Erase what only this import had."""
+    from app.sql import erasure
+
+    _erase(lambda connection: erasure.undo_import(connection, number), as_json)
+
+
+def delete_event(
+    name: Annotated[str | None, Option("--id", help="The event's own id.")] = None,
+    offset: Annotated[int | None, Option(min=0, max=2**62, help="As `cpdg events` shows it.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Erase one event."""
+    from app.sql import erasure
+
+    _erase(lambda connection: erasure.delete_event(connection, name=name, offset=offset), as_json)
+
+
+def erase(node: str, as_json: Json = False) -> None:
+    """Erase a node's events and labels for good."""
+    from app.sql import erasure
+
+    _erase(lambda connection: erasure.erase_node(connection, node), as_json)
