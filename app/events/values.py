@@ -70,7 +70,7 @@ def loosely(name: str) -> str:
 
     Numbers stay whole, and so does a sign at either end: -1 is not 1, and A- is not A.
     """
-    name = name.strip(SPACES).casefold()
+    name = unicodedata.normalize("NFKC", name).strip(SPACES).casefold()
     if read_plain(name) is not None:
         return name
     letters = "".join(letter for letter in name if unicodedata.category(letter)[0] not in "PZC")

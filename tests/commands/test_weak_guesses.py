@@ -118,7 +118,9 @@ def test_a_path_reaches_into_nested_objects(read, form):
         content = "userId,timestamp,properties\n" + "".join(f'u,5,"{each}"\n' for each in quoted)
     events = read(content, dst="properties.product_id", features="properties.price.net")
     assert column(events, "dst") == ["p1", "p2", "p2"]
-    assert events[0]["features"] == {"properties.price.net": 4.5}
+    assert (events[0]["features"], read.bipartite) == ({"properties.price.net": 4.5}, True)
+    with pytest.raises(InvalidError, match=r"A path reaches into JSON: .*properties\.product_id"):
+        read(content)
     assert len(read(content, dst="properties.product_id", where='"properties.price.net" > 5')) == 2
     with pytest.raises(
         InvalidError, match=r"holds JSON objects: give --dst a path into them: .*properties\.product_id"

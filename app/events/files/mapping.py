@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
 from app.events.files.layouts import is_snap
-from app.events.files.names import DESTINATIONS, ITEMS, ROLES, SOURCES, USERS, VAGUE, hints_at, plain, untyped
+from app.events.files.names import DESTINATIONS, ITEMS, KNOWN, ROLES, SOURCES, USERS, VAGUE, hints_at, plain, untyped
 from app.events.files.options import Options
 from app.events.files.sheet import Sheet
 from app.events.files.structured import inner_keys
@@ -35,8 +35,8 @@ class Mapping:
     def guesses(self, roles: Iterable[str]) -> str:
         """Sentences to end a refusal that is about these roles."""
         return "".join(
-            f". {self.name(self.roles[role][0])} was guessed to be the {MEANINGS.get(role, role)}: "
-            f"if it is not, name the column with --{role}"
+            f". Column {self.name(self.roles[role][0])} was guessed to be the {MEANINGS.get(role, role)}: "
+            f"if it is not, name another with --{role}"
             for role in roles
             if role in self.guessed
         )
@@ -94,9 +94,9 @@ class Mapping:
                 f"{self.listing()}{'. If the events have no destination, add --no-dst' * ('dst' in missing)}"
             )
 
-    def unused(self) -> list[str]:
+    def unused_columns(self) -> list[int]:
         used = {*self.features.values(), *(column for columns in self.roles.values() for column in columns)}
-        return [self.name(at) for at in range(len(self.sheet.names)) if at not in used]
+        return [at for at in range(len(self.sheet.names)) if at not in used]
 
     def summary(self) -> dict[str, object]:
         roles = {
@@ -104,7 +104,7 @@ class Mapping:
             for role, columns in self.roles.items()
         }
         features = {"features": list(self.features)} if self.features else {}
-        return {**roles, **features, "unused": self.unused()}
+        return {**roles, **features, "unused": list(map(self.name, self.unused_columns()))}
 
 
 def map_events(duck: DuckDBPyConnection, sheet: Sheet, options: Options) -> Mapping:
@@ -129,13 +129,18 @@ def map_events(duck: DuckDBPyConnection, sheet: Sheet, options: Options) -> Mapp
         mapping.roles = {
             role: [names.index(name)] for role, name in (("id", "id"), ("packed", "features")) if name in names
         }
-    mapping.assign(options, (*ends, "time", "label", "field", "id"), (*ends, "time"))
+    try:
+        mapping.assign(options, (*ends, "time", "label", "field", "id"), (*ends, "time"))
+    except InvalidError as error:
+        paths = [path for column in mapping.unused_columns() for path in _paths_into(duck, mapping, column)]
+        raise InvalidError(f"{error}" + f". A path reaches into JSON: {', '.join(paths[:20])}" * bool(paths)) from None
     if mapping.roles["src"] == mapping.roles.get("dst"):
         raise InvalidError("--src and --dst name the same column")
     _choose_features(mapping, options)
     _refuse_objects(duck, mapping)
 
-    src, dst = (names[mapping.roles[role][0]] if role in mapping.roles else "" for role in ("src", "dst"))
+    chosen = (mapping.name(mapping.roles[role][0]) if role in mapping.roles else "" for role in ("src", "dst"))
+    src, dst = (plain(path) if plain(path) in KNOWN else plain(path.rpartition(".")[2]) for path in chosen)
     if options.no_dst or (src in SOURCES and dst in DESTINATIONS):
         mapping.two_kinds = False
         return mapping
@@ -160,12 +165,15 @@ def _choose_features(mapping: Mapping, options: Options) -> None:
             typed.add(name)
 
 
+def _paths_into(duck: DuckDBPyConnection, mapping: Mapping, column: int) -> list[str]:
+    return [f"{mapping.name(column)}.{key}" for key in inner_keys(duck, column, ROWS_SAMPLED)]
+
+
 def _refuse_objects(duck: DuckDBPyConnection, mapping: Mapping) -> None:
     """A whole JSON object is neither an id nor a feature."""
     chosen = [(role, column) for role, columns in mapping.roles.items() if role != "packed" for column in columns]
     for option, column in [*chosen, *(("features", column) for column in mapping.features.values())]:
-        if keys := inner_keys(duck, column, ROWS_SAMPLED):
-            paths = ", ".join(f"{mapping.name(column)}.{key}" for key in keys[:20])
+        if paths := ", ".join(_paths_into(duck, mapping, column)[:20]):
             raise InvalidError(f"{mapping.name(column)} holds JSON objects: give --{option} a path into them: {paths}")
 
 
@@ -176,7 +184,7 @@ def _refuse_vague_guesses(mapping: Mapping) -> None:
         for role in ("src", "dst")
         if role in mapping.guessed and plain(mapping.name(mapping.roles[role][0])) in VAGUE
     ]
-    unused = mapping.unused()
+    unused = list(map(mapping.name, mapping.unused_columns()))
     if any(hints_at(role, name) for role in vague for name in unused) or (len(vague) == 2 and unused):
         guesses = " and ".join(f"{mapping.name(mapping.roles[role][0])} as the {MEANINGS[role]}" for role in vague)
         options = " and ".join(f"--{role}" for role in vague)
