@@ -23,6 +23,7 @@ from app.sql.vocabulary import words_in
 Existing = Literal["ask", "replace", "skip", "append"]  # what to do with rows that the log seems to have
 
 CHUNK = 10_000
+NOTHING_STORED = "Nothing was stored"
 
 
 def check_names(connection: Connection, head: Head, files: Sequence[Rows]) -> None:
@@ -39,18 +40,32 @@ def check_names(connection: Connection, head: Head, files: Sequence[Rows]) -> No
             raise InvalidError(f"{rows.path}: {error}") from None
 
 
-def check_shared_ids(files: Sequence[Rows]) -> None:
-    """Refuse an id that two of the files give to different events."""
+def check_overlaps(files: Sequence[Rows], *, by_id_only: bool) -> None:
+    """Refuse an id, or else a meeting at one time, to which two of the files give different values."""
     digests = []
-    for rows in (rows for rows in files if "id" in rows.roles and len(files) > 1):
-        ids = rows.column("(hash(id) >> 1)::BIGINT", "id IS NOT NULL ORDER BY row")
-        content = rows.column(f"hash({', '.join(map(identifier, rows.roles))})", "id IS NOT NULL ORDER BY row")
-        digests.append((rows, ids, content))
-    for (first, ids, content), (second, other_ids, other_content) in itertools.combinations(digests, 2):
-        shared, ours, theirs = np.intersect1d(ids, other_ids, return_indices=True)
-        if first.roles == second.roles and len(differing := shared[content[ours] != other_content[theirs]]):
-            name = first.column("id", f"hash(id) >> 1 = {differing[0]}")[0]
-            raise ConflictError(f"{second.path}: {id_taken(name)}. The other is in {first.path}")
+    for rows in files if len(files) > 1 else ():
+        if "id" in rows.roles or not by_id_only:
+            naming = (
+                ["id"]
+                if "id" in rows.roles
+                else [role for role in ("src", "dst", "time", "field") if role in rows.roles]
+            )
+            key = f"(hash({', '.join(naming)}) >> 1)::BIGINT"
+            where = f"{naming[0]} IS NOT NULL ORDER BY row"
+            content = rows.column(f"hash({', '.join(map(identifier, rows.roles))})", where)
+            digests.append((rows, key, rows.column(key, where), content))
+    for (first, _, keys, content), (second, key, later_keys, later_content) in itertools.combinations(digests, 2):
+        differing = later_keys[np.isin(later_keys, keys) & ~np.isin(later_content, content)]
+        if len(differing) and (first.roles, first.feature_types) == (second.roles, second.feature_types):
+            example = f"{key} = {differing[0]}"
+            if "id" in second.roles:
+                raise ConflictError(
+                    f"{second.path}: {id_taken(second.column('id', example)[0])}. The other is in {first.path}"
+                )
+            raise ConflictError(
+                f"{second.path}: {first.path} has an event of {second.column('src', example)[0]!r} at the same time "
+                "with other values. Add --append if they are two events, or --replace if the later file corrects it"
+            )
 
 
 def check_events(database: Database, head: Head, rows: Rows, shift: int, existing: Existing) -> dict[str, int]:
@@ -91,12 +106,12 @@ def _conflict(rows: Rows, example: Match, count: int) -> ConflictError:
     if example.by_id:
         return ConflictError(
             f"{rows.path}: {id_taken(example.stored.id)}. The file differs from the log in {count:,} of its events. "
-            f"If it corrects them, add {settle}. Nothing was stored"
+            f"If it corrects them, add {settle}. {NOTHING_STORED}"
         )
     return ConflictError(
         f"{rows.path}: the log has {count:,} of its events with other values or columns, such as that of "
         f"{event['src']!r} at {iso(example.stored.time)}. If they are the same events, add {settle}. "
-        "If they are further events, add --append. Nothing was stored"
+        f"If they are further events, add --append. {NOTHING_STORED}"
     )
 
 
@@ -109,5 +124,5 @@ def _refuse_chance_matches(connection: Connection, rows: Rows, alike: list[int],
         raise ConflictError(
             f"{rows.path}: the log has the like of {len(alike):,} of its rows, but not of most others from the same "
             "time. Add --skip-existing if they are the same events, or --append if they are further ones. "
-            "Nothing was stored"
+            f"{NOTHING_STORED}"
         )

@@ -15,13 +15,14 @@ from app.events.files.events import event_chunks
 from app.events.files.options import Options
 from app.events.files.reader import Rows, open_rows
 from app.events.values import Role
-from app.import_checks import Existing, check_events, check_names, check_shared_ids
+from app.import_checks import NOTHING_STORED, Existing, check_events, check_names, check_overlaps
 from app.import_times import choose_shift, refuse_outliers
 from app.settings import Settings
-from app.sql import claims, imports
+from app.sql import claims, imports, vocabulary
 from app.sql.append import Batch, Receipt, append_events, id_taken
 from app.sql.database import Database
-from app.sql.head import Head, change_head, lock_head, read_head
+from app.sql.erasure import reshape
+from app.sql.head import Head, lock_head, read_head
 from app.sql.labels import append_labels
 from app.sql.long_reads import Show
 from app.sql.matching import Matcher
@@ -58,7 +59,9 @@ class Importer:
             if labels:  # with events beside it, these options speak of their file
                 for_labels = replace(options, time=None, label=None, where=None, sheet=None) if files else options
                 opened.append(self._open(stack, head, labels, for_labels, labels=True))
-            head.bipartite = self.settings.bipartite if head.bipartite is None else head.bipartite
+            head.bipartite = (
+                self.settings.bipartite if head.bipartite is None or (files and not head.events) else head.bipartite
+            )
             head.no_dst = options.no_dst
             shift = self._place_in_time(head, of_events, opened)
             for rows in of_events:
@@ -102,7 +105,7 @@ class Importer:
         with self.database.read() as connection:
             check_names(connection, head, opened)
         if self.existing in ("ask", "append") and not self.options.skip_bad_rows:
-            check_shared_ids(of_events)
+            check_overlaps(of_events, by_id_only=self.existing == "append")
         found = {}
         for rows in of_events:
             self.show(f"checking {rows.path.name}", 0)
@@ -130,10 +133,15 @@ class Importer:
         if of_events and (number := self._done_before(head, rows, shift)):
             return _outcome(number, Receipt(duplicates=rows.count))
         if of_events and head.offset != checked.offset:  # An earlier file of this command may overlap this one.
-            check_events(self.database, head, rows, shift, self.existing)
+            try:
+                check_events(self.database, head, rows, shift, self.existing)
+            except ConflictError as error:
+                stored = "Any files before it in this command are stored, so run it again without them"
+                raise ConflictError(str(error).replace(NOTHING_STORED, stored)) from None
         with self.database.write() as connection:
             append = self.existing == "append" and of_events
             record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
+            vocabulary.note_types(connection, rows.feature_types)
         if of_events:
             matcher = Matcher(head, shift, by_id_only=append)
             chunks: Iterable[Any] = event_chunks(rows, ROWS_A_TRANSACTION, record.rows_read, shift)
@@ -159,8 +167,8 @@ class Importer:
         return _outcome(record.id, total) | {"rejected": rejected}
 
     def _store_events(self, matcher: Matcher, number: int, connection: Connection, chunk: Any) -> Receipt:
-        if not lock_head(connection).events:
-            change_head(connection, no_dst=matcher.head.no_dst)
+        if not (head := lock_head(connection)).events:
+            reshape(connection, head, bipartite=bool(matcher.head.bipartite), no_dst=matcher.head.no_dst)
         new, same, differing, erased = matcher.sort(connection, chunk)
         batch = Batch(new, atomic=False, allow_gap=True, imported=number)  # The whole file's times were judged at once.
         (receipt,) = append_events(connection, [batch], matcher.head.bipartite)

@@ -113,6 +113,7 @@ def _rules(results: Mapping[str, Any]) -> dict[str, Any]:
 def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
     if strays := metrics["events"]["strays"]:
         yield f"Left out of training, as their times lie far from all the rest: {strays:,} of the events."
+        yield "  One that is the newest sets the present, and so ages every node. See `cpdg events` and `delete-event`."
     yield from _link_lines(metrics["link"]) if "link" in metrics else [f"No links: {metrics['no_links']}."]
     if classes := metrics.get("classify"):
         yield from _class_lines(classes)

@@ -81,7 +81,7 @@ class Config:
     weight_decay: float = setting(0.02, "AdamW's decay", 0, 10)
     batch_size: int = setting(0, "Events an optimiser step; 0 picks it from their number", 0, MAX_WINDOW)
     negatives: int = setting(1, "Random destinations for each training event", 1, 32)
-    patience: int = setting(3, "Epochs without a better validation score before stopping", 1, 1000)
+    patience: int = setting(6, "Epochs without a better validation score before stopping", 1, 1000)
     seed: int = setting(0, "Seeds weights, negatives and samplers", 0, 2**31 - 1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes a GPU when there is one")
 

@@ -30,6 +30,7 @@ class Events:
     numbers: dict[str, Array] = field(default_factory=dict)  # NaN where missing
     texts: dict[str, Array] = field(default_factory=dict)  # None where missing
     fields: Array | None = None
+    categories: frozenset[str] = frozenset()  # the features that are text even where they look like numbers
 
     def __len__(self) -> int:
         return len(self.time)
@@ -42,6 +43,7 @@ class Events:
             {name: column[which] for name, column in self.numbers.items()},
             {name: column[which] for name, column in self.texts.items()},
             None if self.fields is None else self.fields[which],
+            self.categories,
         )
 
     def before(self, time: int) -> "Events":

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -42,10 +42,11 @@ def _categories(events: Events, name: str) -> list[str | float | None]:
 
 
 def _is_numeric(events: Events, name: str, texts: Counter[str]) -> bool:
-    """Whether a feature that came as text, in part or in whole, holds amounts. Bare digits alone are codes."""
+    """Whether a feature that came as text, in part or in whole, holds amounts. Mostly bare digits are codes."""
     sent_as_numbers = int(np.sum(~np.isnan(events.numbers[name]))) if name in events.numbers else 0
     readable = [text for text in texts if read_number(text) is not None]
-    if not sent_as_numbers and all(text.isdigit() for text in readable):
+    marked = [text for text in readable if not text.isdigit()]
+    if not sent_as_numbers and 2 * len(marked) <= len(readable) and not any("." in text for text in marked):
         return False
     present = sent_as_numbers + sum(count for text, count in texts.items() if not is_missing(text))
     return sent_as_numbers + sum(texts[text] for text in readable) >= MOSTLY * present
@@ -59,10 +60,16 @@ class FeatureEncoder:
 
     @classmethod
     def fit(cls, events: Events) -> Self:
-        counts = {name: Counter(filter(None, column.tolist())) for name, column in sorted(events.texts.items())}
-        amounts = {name for name, texts in counts.items() if _is_numeric(events, name, texts)}
+        counts: dict[str, Counter[Any]] = {
+            name: Counter(filter(None, column.tolist())) for name, column in sorted(events.texts.items())
+        }
+        counts |= {
+            name: Counter(value for value in _categories(events, name) if value is not None)
+            for name in sorted(events.categories)
+        }
+        amounts = {name for name in counts.keys() - events.categories if _is_numeric(events, name, counts[name])}
         numbers = {}
-        for name in sorted({*events.numbers, *amounts}):
+        for name in sorted({*events.numbers, *amounts} - events.categories):
             column = _numbers(events, name, read_number)
             present = column[~np.isnan(column)]
             if len(present):

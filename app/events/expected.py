@@ -20,6 +20,7 @@ class Expected:
     numbers: list[str] = field(default_factory=list)  # the features that must be numbers
     texts: list[str] = field(default_factory=list)  # the features that may be any text
     classes: list[str] = field(default_factory=list)
+    categories: list[str] = field(default_factory=list)  # the features that the log has as text
 
     @classmethod
     def of(cls, features: FeatureEncoder, classes: list[str]) -> Self:
@@ -46,7 +47,8 @@ class Expected:
     def _value(self, name: str, text: str) -> float | str | None:
         text = text.strip(SPACES)
         if name not in self.numbers:
-            return (text if name in self.texts else FLAGS.get(text.lower(), text)) if text else None
+            stays_text = name in self.texts or name in self.categories
+            return (text if stays_text else FLAGS.get(text.lower(), text)) if text else None
         if (number := read_number(text)) is None and not is_missing(text):
             raise InvalidError(
                 f"features.{name}: the model takes a number here, and {text[:40]!r} is not plainly one: "

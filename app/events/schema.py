@@ -118,6 +118,11 @@ def full_id(name: str, prefix: str, bipartite: bool | None) -> str:
     return prefix + name if bipartite and not name.startswith((USER, ITEM)) else name
 
 
+def other_forms(name: str) -> set[str]:
+    """A full id, and what it would be if the log were made again with or without two kinds of node."""
+    return {name, name.partition(":")[2]} if name.startswith((USER, ITEM)) else {name, USER + name, ITEM + name}
+
+
 def describe(errors: Iterable[Mapping[str, Any]]) -> list[dict[str, str]]:
     """pydantic's errors as field and cause. The input is left out, as it may be huge or not valid JSON."""
     described = []

@@ -17,8 +17,9 @@ PLACEHOLDERS = ("", "null", "nan", "n/a", "#n/a", "\\n")
 SUSPECT = r"(?i)[.,]0+($|\|)|e\+\d|^(null|nan|na|#?n/a|\\n|true|false)$"
 
 PART = r"(^|\||^user:|^item:){}(?=$|\|)"  # An event's id may join several columns with bars.
-SAVED_AS_FLOAT = re.compile(PART.format(r"(0|-?[1-9]\d*)\.00?"))
+SAVED_AS_FLOAT = re.compile(PART.format(r"(0|-?[1-9]\d{0,255})\.00?"))
 ROUNDED = re.compile(PART.format(r"\d([.,]\d+)?[eE]\+\d\d"))
+LARGEST_EXACT = 2**53  # of the whole numbers that a float holds
 WHOLE_CLASS = re.compile(r"^(-?\d+)[.,]0+$")
 
 
@@ -27,11 +28,12 @@ def read_id(text: str) -> str | None:
     text = text.strip(SPACES)
     if text.lower() in PLACEHOLDERS:
         return None
-    if "+" in text and ROUNDED.search(text):
+    as_float = SAVED_AS_FLOAT.search(text) if ".0" in text else None
+    if ("+" in text and ROUNDED.search(text)) or (as_float and abs(int(as_float[2])) > LARGEST_EXACT):
         raise ValueError(
             f"a spreadsheet has rounded ids such as {text}, which merges different ones: export the column as text"
         )
-    return SAVED_AS_FLOAT.sub(r"\1\2", text) if ".0" in text else text
+    return SAVED_AS_FLOAT.sub(r"\1\2", text) if as_float else text
 
 
 def read_class(text: str) -> str | None:

@@ -161,8 +161,8 @@ class Active:
         """Activating, rolling back, recovering, reordering and erasing all come down to this."""
         if self.redis:
             await check_eviction(self.redis)
-        predictor, live = await self.predictor(version), self.head.live
-        table, offset, erasures, ordered = await asyncio.to_thread(
+        predictor = await self.predictor(version)
+        table, offset, erasures, ordered, live = await asyncio.to_thread(
             snapshots.restore, self.database, self.storage, version, predictor, in_order=in_order
         )
         position = Position(offset, snapshots.newest_time(table), live)

@@ -19,6 +19,7 @@ class State(NamedTuple):
     offset: int
     erasures: int  # how many the log had seen
     ordered: int  # Events up to this offset were applied in time order, and the rest as they came.
+    live: bool
 
 
 def newest_time(table: Table) -> int:
@@ -41,14 +42,14 @@ def restore(database: Database, storage: Storage, name: str, predictor: Predicto
         table = replayed(
             predictor, predictor.table(WINDOW), read_dataset(database, head.offset, predictor.features.names)
         )
-        publish(database, storage, name, state := State(table, head.offset, head.erasures, head.offset))
+        publish(database, storage, name, state := State(table, head.offset, head.erasures, head.offset, head.live))
         return state
     newest = newest_time(table)
     for start in range(snapshot.offset, head.offset, CHUNK):
         with database.read() as connection:
             stretch, newest = read_step(connection, predictor, start, min(start + CHUNK, head.offset), newest)
         apply_log(predictor, table, stretch.events, stretch.labels)
-    return State(table, head.offset, head.erasures, version.ordered)
+    return State(table, head.offset, head.erasures, version.ordered, head.live)
 
 
 def publish(database: Database, storage: Storage, name: str, state: State) -> None:

@@ -19,7 +19,7 @@ from app.sql.intake import check_destination
 from model.events import Array, Labels
 from model.features import FeatureEncoder, value_hash
 from model.labels.known import apply_log, in_effect
-from model.pace import LONGEST_PAUSE, SHORTEST_LEAP
+from model.pace import pause_for
 from model.state.needs import missing_keys
 from model.state.table import Table
 
@@ -64,8 +64,7 @@ def _time_of(event: Event, build: Build, arrival: int) -> int:
     if (time := event.get("time")) is not None:
         refuse_the_past(build, time)
         return int(time)
-    pause = np.clip(build.predictor.clock.span / 4, SHORTEST_LEAP, LONGEST_PAUSE)
-    leaps = not build.position.live and arrival > build.position.newest + pause
+    leaps = not build.position.live and arrival > build.position.newest + pause_for(build.predictor.clock.span)
     return default_time(build.predictor, build.position) if leaps else arrival
 
 

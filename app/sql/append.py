@@ -167,7 +167,7 @@ class _Appender:
         return [arrival for at, arrival in enumerate(arrivals) if at not in erased] if erased else arrivals
 
     def _within_reach(self, arrivals: list[Arrival], batch: Batch, receipt: Receipt) -> list[Arrival]:
-        """Until a version serves, history may come in any order. Only an event with no time is then judged."""
+        """Until a version serves, history may come in any order. Only an event of the present is then judged."""
         if batch.allow_gap or (self.head.version is None and self.head.events < FEWEST):
             return arrivals
         earliest, latest = self.reach.bounds(np.array([arrival.time for arrival in arrivals], np.int64))
@@ -175,7 +175,7 @@ class _Appender:
             return arrivals
         kept = []
         for arrival in arrivals:
-            judged = self.head.version is not None or arrival.event.get("time") is None
+            judged = self.head.version is not None or is_live(arrival.time, self.now)
             if judged and not earliest <= arrival.time <= latest:
                 receipt.refused.append((arrival.position, self.reach.too_far(arrival.time)))
             else:
@@ -219,7 +219,8 @@ class _Appender:
                 for word in words_in(event.get("label"), event.get("field"), event.get("features"))
             }
             self.intake.vocabulary.save(used)
-        restored = held.restore(connection, head, self.taken) if head.held else 0
+        by_id = {name: arrival.event["src"] for name, arrival in self.taken.items()} if head.held else {}
+        restored = held.restore(connection, head, by_id) if by_id else 0
         counts = {"offset": head.offset + restored, "events": head.events + len(offsets), "held": head.held - restored}
         order = {"newest": head.newest, "live": head.live, "late": head.late, "backfilled": head.backfilled}
         change_head(connection, **counts, **order, bipartite=head.bipartite)

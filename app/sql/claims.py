@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, literal, select, update
 
-from app.sql.tables import claims, events, labels
+from app.sql.tables import claims, events, held_labels, labels
 
 
 def add(connection: Connection, imported: int | None, offsets: Collection[int]) -> None:
@@ -21,6 +21,12 @@ def add(connection: Connection, imported: int | None, offsets: Collection[int]) 
         connection.execute(insert(claims), rows)
 
 
+def follow(connection: Connection, old: int, new: int) -> None:
+    """An entry has moved to another offset."""
+    theirs = select(claims.c.importer, literal(new), literal(new)).where(claims.c.first <= old, claims.c.last >= old)
+    connection.execute(insert(claims).from_select(list(claims.c), theirs))
+
+
 def release(connection: Connection, number: int) -> None:
     """Give each entry of this import that another one also had to that other."""
     connection.execute(delete(claims).where(claims.c.importer == number))
@@ -29,7 +35,7 @@ def release(connection: Connection, number: int) -> None:
 
 
 def _hand_over(connection: Connection, runs: list[dict[str, int | None]], owner: int | None) -> None:
-    for table in (events, labels):
+    for table in (events, labels, held_labels):
         owned = table.c.imported.is_not(None) if owner is None else table.c.imported == owner
         within = table.c.offset.between(bindparam("first"), bindparam("last"))
         connection.execute(update(table).where(owned, within).values(imported=bindparam("importer")), runs)

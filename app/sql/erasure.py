@@ -5,11 +5,12 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, union, update
 
 from app.errors import InvalidError, NotFoundError
-from app.events.schema import ITEM, USER, full_id
+from app.events.schema import ITEM, USER, full_id, other_forms
 from app.events.times import now
+from app.events.values import nothing_stored, readings
 from app.sql import claims, held, tombstones, vocabulary
 from app.sql.head import Head, change_head, lock_head
-from app.sql.nodes import names, recount_nodes
+from app.sql.nodes import names, note_nodes, recount_nodes
 from app.sql.spelling import read_value
 from app.sql.standing import relink_corrections
 from app.sql.tables import erased, events, held_labels, imports, labels, nodes, versions
@@ -31,9 +32,17 @@ def erase_node(connection: Connection, name: str) -> Removed:
         connection.execute(insert(erased).values(erasure=head.erasures + 1, key=key))
     its_events = (events.c.src == key) | (events.c.dst == key)
     newest = connection.scalar(select(func.max(events.c.time)).where(events.c.time > (moment := now()), its_events))
-    tombstones.add(connection, head, node, newest or moment)
+    for form in _forms_to_bar(connection, node):
+        tombstones.add(connection, head, form, newest or moment)
     removed = _remove(connection, head, its_events, (labels.c.node == key) | (labels.c.partner == key))
     return removed | {"labels": removed["labels"] + waiting}
+
+
+def _forms_to_bar(connection: Connection, node: str) -> set[str]:
+    """Every id that the same row of a file could be read as later, less those that are other nodes today."""
+    reading = readings("node", [node], nothing_stored).get(node)
+    forms = other_forms(node) | (other_forms(reading) if isinstance(reading, str) else set())
+    return forms - set(names(connection, node_keys(forms).tolist()).values()) | {node}
 
 
 def undo_import(connection: Connection, number: int) -> Removed:
@@ -81,8 +90,9 @@ def _remove(
     left = head.events - removed["events"]
     change_head(connection, events=left, labels=head.labels - removed["labels"], held=head.held + kept_aside)
     note_rewrite(connection, head, touched, words)
-    if not left and connection.scalar(select(nodes.c.key).limit(1)) is None:
-        change_head(connection, bipartite=None, no_dst=False)
+    if not left:  # Labelled nodes may remain, whose ids have this shape until an import chooses another.
+        labelled = connection.scalar(select(nodes.c.key).limit(1)) is not None
+        change_head(connection, bipartite=head.bipartite if labelled else None, no_dst=False)
     return removed | ({"labels_held": kept_aside} if kept_aside else {})
 
 
@@ -95,6 +105,19 @@ def note_rewrite(connection: Connection, head: Head, touched: Collection[int], w
     newest = connection.scalar(select(func.max(events.c.time)))
     live = head.live and newest is not None and (head.newest or 0) - newest < DAY
     change_head(connection, newest=newest, live=live, erasures=head.erasures + 1)
+
+
+def reshape(connection: Connection, head: Head, *, bipartite: bool, no_dst: bool) -> None:
+    """Set the shape of a log that has no events. Any nodes that are left for their labels are renamed to fit it."""
+    change_head(connection, bipartite=bipartite, no_dst=no_dst)
+    if head.bipartite in (None, bipartite):
+        return
+    for old, name in connection.execute(delete(nodes).returning(nodes.c.key, nodes.c.id)).all():
+        renamed = full_id(name, USER, True) if bipartite else name.partition(":")[2]
+        key = int(node_keys([renamed])[0])
+        note_nodes(connection, [(key, renamed, False)])
+        connection.execute(update(labels).where(labels.c.node == old).values(node=key, partner=key))
+    note_rewrite(connection, head, (), set())
 
 
 def still_in_memory(connection: Connection) -> list[int]:

@@ -1,13 +1,16 @@
-"""Holds the labels of a removed event until an event with the same id arrives."""
+"""Holds the labels of a removed event until an event with the same id and source arrives."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
+from app.events.schema import other_forms
+from app.sql import claims
 from app.sql.database import insert_rows
 from app.sql.head import Head
 from app.sql.nodes import CHUNK, rows_among
 from app.sql.tables import events, held_labels, labels
+from model.events import node_keys
 
 
 def hold(connection: Connection, of_events: ColumnElement[bool]) -> int:
@@ -19,17 +22,26 @@ def hold(connection: Connection, of_events: ColumnElement[bool]) -> int:
     return connection.execute(delete(labels).where(labels.c.offset.in_(select(held_labels.c.offset)))).rowcount
 
 
-def restore(connection: Connection, head: Head, ids: Collection[str]) -> int:
-    """Append the labels that waited for these new events, after `head.offset`. Returns how many there were."""
+def restore(connection: Connection, head: Head, sources: Mapping[str, str]) -> int:
+    """Append the labels that waited for some new events, after `head.offset`. Returns how many there were.
+
+    `sources` gives each event's source by its id. An id that comes again with another source is another event.
+    """
     waiting = select(
         held_labels, events.c.src, events.c.dst, events.c.time, events.c.label, events.c.offset.label("at")
     )
     waiting = waiting.join_from(held_labels, events, events.c.id == held_labels.c.event)
-    found = sorted(rows_among(connection, waiting, held_labels.c.event, ids), key=lambda row: row.offset)
+    found = [
+        row
+        for row in sorted(rows_among(connection, waiting, held_labels.c.event, sources), key=lambda row: row.offset)
+        if row.node in node_keys(other_forms(sources[row.event]))
+    ]
     standing, rows = {row.at: row.label for row in found}, []
     for offset, row in enumerate(found, head.offset + 1):
         rows.append((offset, row.src, row.time, row.at, row.dst, row.value, row.known, standing[row.at], row.imported))
         standing[row.at] = row.value
+        if row.imported is not None:
+            claims.follow(connection, row.offset, offset)
     insert_rows(connection, labels, rows)
     for start in range(0, len(found), CHUNK):
         offsets = [row.offset for row in found[start : start + CHUNK]]

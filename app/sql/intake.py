@@ -1,6 +1,7 @@
 """Reads arriving events and labels by the log's own spellings and the serving version's features."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -39,7 +40,8 @@ class Intake:
 
     @cached_property
     def expected(self) -> Expected:
-        return versions.expected(self.connection, self.head.version)
+        expected = versions.expected(self.connection, self.head.version)
+        return replace(expected, categories=[name for kind, name in self.vocabulary.stored if kind == "category"])
 
     def values(self, row: Mapping[str, Any], optional: Iterable[Role]) -> Any:
         """The row with its ids and class as they are read. Raises InvalidError."""

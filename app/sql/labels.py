@@ -64,19 +64,19 @@ def append_labels(
             receipt.refused.append((position, error))
             continue
         earlier = history.setdefault(subject, [])
+        stands = bool(earlier) and earlier[-1].value == value
         # A file that repeats an old label must not undo the correction that came since.
-        same = [each for each in earlier if imported and (each.value, each.known) == (value, known)]
-        same = [earlier[-1]] if earlier and earlier[-1].value == value else same
-        if same:
-            receipt.duplicates += 1
-            theirs = same[-1].imported not in (None, imported)
-            if theirs and same[-1].offset is not None:
-                repeated.append(same[-1].offset)
-            # A label that only repeats its event's is stored all the same if undoing an import would take that away.
-            if not theirs or len(earlier) > 1 or same[-1].offset is not None:
-                continue
-        else:
+        repeats = [each for each in earlier if imported and each.offset and (each.value, each.known) == (value, known)]
+        if not (same := earlier[-1] if stands else next(iter(repeats), None)):
             receipt.accepted += 1
+        elif same.offset:
+            receipt.duplicates += 1
+            repeated += [same.offset] * (same.imported not in (None, imported))
+            continue
+        else:  # It repeats its event's own label. It is stored too if an import is involved, since that can be undone.
+            receipt.duplicates += 1
+            if imported is None and same.imported is None:
+                continue
         offset, known = head.offset + len(rows) + 1, arrival if known is None and imported is None else known
         partner, replaces = by_id[name].dst if name else key, earlier[-1].value if earlier else None
         rows.append((offset, *subject, partner, value, known, replaces, imported))

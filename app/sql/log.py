@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, func, null, select, union_all
 
 from app.events.columns import commonest_features, feature_columns, text_column
 from app.events.spool import Spool
+from app.sql import vocabulary
 from app.sql.database import Database
 from app.sql.tables import events, labels
 from model.events import NO_EVENT, NOTHING, UNSTATED, Array, Dataset, Events, Labels
@@ -130,4 +131,6 @@ def read_dataset(
     offsets, found = np.concatenate(all_offsets), Labels.join(all_labels)
     found = found[(found.event == NO_EVENT) | np.isin(found.event, offsets)]  # an erasure may have run meanwhile
     positions = np.where(found.event == NO_EVENT, NO_EVENT, np.searchsorted(offsets, found.event))
-    return Dataset(spool.events(), replace(found, event=positions))
+    with database.read() as connection:
+        read = replace(spool.events(), categories=vocabulary.categories(connection))
+    return Dataset(read, replace(found, event=positions))

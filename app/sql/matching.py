@@ -103,5 +103,6 @@ class Matcher:
 
 def _says_nothing_new(event: Event, stored: Row[Any]) -> bool:
     """A file with fewer columns than the log has does not differ from it."""
-    same = all(event.get(name) in (None, getattr(stored, name)) for name in ("id", "label", "field"))
+    same = all(event.get(name) in (None, getattr(stored, name)) for name in ("id", "field"))
+    same = same and event.get("label", stored.label) == stored.label
     return same and (not (given := event.get("features")) or same_features(given, from_json(stored.features or "{}")))

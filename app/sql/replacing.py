@@ -17,7 +17,7 @@ from app.sql.vocabulary import Word, words_in
 
 
 def replace_events(connection: Connection, matches: Sequence[Match]) -> None:
-    """What the file does not give, such as another feature or a label, stays as it was."""
+    """What the file does not give, such as a column that it lacks, stays as it was."""
     head = lock_head(connection)
     intake = Intake(connection, head, [match.event for match in matches], EVENT_ROLES)
     read = [intake.event(match.event) for match in matches]
@@ -27,7 +27,8 @@ def replace_events(connection: Connection, matches: Sequence[Match]) -> None:
     dropped: set[Word] = set()
     for event, (written, stored) in zip(read, matches, strict=True):
         features = from_json(stored.features or "{}") | (event.get("features") or {})
-        texts: dict[str, Any] = {name: event.get(name) or getattr(stored, name) for name in ("id", "label", "field")}
+        texts: dict[str, Any] = {name: event.get(name) or getattr(stored, name) for name in ("id", "field")}
+        texts["label"] = event.get("label", stored.label)
         meeting = {"src": keys[event["src"]], "dst": keys[event["dst"] or ""], "time": event["time"]}
         digest = texts["id"] and digest_of(cast(Event, {**written, **texts, "features": features}), head.bipartite)
         packed = to_json(features).decode() if features else None

@@ -11,7 +11,7 @@ from app.sql.nodes import rows_among
 from app.sql.standing import STANDS, UNCORRECTED
 from app.sql.tables import events, held_labels, labels, vocabulary
 
-Kind = Literal["label", "features", "field"]
+Kind = Literal["label", "features", "field", "category"]  # A category is a feature that a file gave as text.
 Word = tuple[Kind, str]
 
 
@@ -53,6 +53,16 @@ def stored_among(connection: Connection, kind: Kind, names: Collection[str]) -> 
     return {row.name for row in rows_among(connection, query, vocabulary.c.name, names)}
 
 
+def categories(connection: Connection) -> frozenset[str]:
+    return frozenset(connection.scalars(select(vocabulary.c.name).where(vocabulary.c.kind == "category")))
+
+
+def note_types(connection: Connection, types: dict[str, str]) -> None:
+    """Record which of a file's features are text, so that training does not take postcodes for amounts."""
+    connection.execute(delete(vocabulary).where(vocabulary.c.kind == "category", vocabulary.c.name.in_(types)))
+    Vocabulary(connection, []).save([("category", name) for name, kind in types.items() if kind == "text"])
+
+
 def _any(connection: Connection, *conditions: ColumnElement[bool]) -> bool:
     return any(connection.scalar(select(select(1).where(condition).exists())) for condition in conditions)
 
@@ -84,4 +94,5 @@ def forget_unused(connection: Connection, words: Iterable[Word]) -> None:
         else:
             uses = [labels.c.value == name, held_labels.c.value == name, events.c.label == name]
         if not _any(connection, *uses):
-            connection.execute(delete(vocabulary).where(vocabulary.c.kind == kind, vocabulary.c.name == name))
+            kinds = [kind, "category"] if kind == "features" else [kind]
+            connection.execute(delete(vocabulary).where(vocabulary.c.kind.in_(kinds), vocabulary.c.name == name))

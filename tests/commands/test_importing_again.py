@@ -96,3 +96,20 @@ def test_an_export_replaces_only_an_earlier_export(deploy, trained_backup, file,
         ("embeddings", "e.csv"),
     ]:
         assert len({deployment.command("export", kind, tmp_path / name) for _ in range(2)}) == 1
+
+
+def test_two_files_with_no_ids_that_disagree_are_asked_about_before_either_is_stored(deploy, file):
+    deployment = deploy()
+    files = [file([("a", "b", 5, n), ("a", n, 6, 1)], "src,dst,time,amount", f"{n}.csv") for n in (1, 2)]
+    with pytest.raises(ConflictError, match="--append if they are two events"):
+        deployment.command("import", *files, "--features", "amount", "--dry-run")
+    assert deployment.command("import", *files, "--features", "amount", "--append", "--json")["accepted"] == 4
+
+
+def test_a_label_can_be_corrected_to_nothing_or_back_to_the_events_own(deploy, file):
+    deployment, header = deploy(), "n,src,dst,time,label"
+    deployment.command("import", file([(1, "a", "b", 5, "ok"), (2, "a", "b", 6, "fraud")], header), "--id", "n")
+    deployment.command("import", file([(2, "a", "b", 6, "")], header), "--id", "n", "--replace")
+    for value in ("fraud", "ok"):
+        deployment.command("import", "--labels", file([(1, value)], "event,label"))
+    assert stored(deployment, "label") == [("ok",), (None,)]

@@ -190,3 +190,27 @@ def test_a_log_with_no_destination_gives_a_churn_model(empty, deploy, file, tmp_
     settings = QUICK | {"churn": "true", "label_horizon": "3d"}
     changes = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
     assert "No links" in empty.command("evaluate", path, "--no-dst", *changes)
+
+
+def test_a_list_or_a_rounded_float_is_no_id(read):
+    def lines(*items):
+        return "".join(f'{{"user": "u", "item": {item}, "time": 5}}\n' for item in items)
+
+    with pytest.raises(InvalidError, match="item is a JSON object or list in 2"):
+        read(lines(*range(200), '["x", "y"]', '{"id": 3}'))
+    with pytest.raises(InvalidError, match="has rounded ids"):
+        read(lines("4000120000000000123.0"))
+    with pytest.raises(InvalidError, match="--quote must differ"):
+        read("src,dst,time\na,b,5\n", quote=",")
+
+
+def test_a_category_stays_one_in_training_and_live(deploy, file):
+    deployment, values = deploy(), [("10115", "1.1", "true"), ("114 55", "1.10", "false")]
+    rows = [(n % 9, n % 7, n, *values[n % 2]) for n in range(300)]
+    deployment.command("import", file(rows, "src,dst,time,zip,version,plan"), "--categories", "zip,version,plan")
+    deployment.train()
+    features = deployment.storage.load_model("v1")[0].features
+    assert (features.numbers, [len(known) for known in features.texts.values()]) == ({}, [2, 2, 2])
+    assert deployment.append(
+        [{"src": 1, "dst": 2, "time": 301, "features": {"zip": "SW1A", "version": "2.1.3"}}]
+    ).accepted

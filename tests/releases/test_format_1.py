@@ -82,6 +82,13 @@ def test_what_it_stored_keeps_matching_as_written(old):
     assert deployment.train(mode="finetune", width=8).state == "succeeded"
 
 
+def test_an_erased_id_stays_out_though_it_is_now_read_another_way(old):
+    deployment = Deployment(Path("home"))
+    gone = deployment.command("erase", "501.0", "--json")["events"]
+    summary = deployment.command("import", "payments.csv", "--id", "payment", "--json")["files"][0]
+    assert summary["accepted"] == 0 < summary["erased"] <= gone
+
+
 def test_its_model_files_lose_their_text_values(old):
     files = list(Path("home/models/v1").glob("*.safetensors"))
     assert [RARE_TEXT.encode() in file.read_bytes() for file in files] == [True, True]

@@ -37,12 +37,13 @@ contents = st.fixed_dictionaries(
 batches = st.dictionaries(ids, contents, min_size=1, max_size=4)
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """An event or a label, and the imports (or HTTP) that sent it."""
 
     content: dict
     senders: set = field(default_factory=set)
+    ends: tuple = ()  # of a label's event
 
 
 def as_event(content):
@@ -57,11 +58,16 @@ class History(RuleBasedStateMachine):
         self.deployment, self.folder, self.server = deployment, folder, contextlib.ExitStack()
         self.client = self.server.enter_context(deployment.serve())
         self.base, self.events, self.labels = list(HISTORY), {}, []
-        self.erased, self.imports = set(), set()
+        self.erased, self.imports, self.held, self.clock = set(), set(), [], itertools.count(END + 10_000)
 
     def arrive(self, batch, sender):
         for name, content in batch.items():
             if not {content["src"], content["dst"]} & self.erased:
+                if name not in self.events:
+                    back = [
+                        each for each in self.held if each.content["event"] == name and each.ends[0] == content["src"]
+                    ]
+                    self.held, self.labels = [each for each in self.held if each not in back], self.labels + back
                 self.events.setdefault(name, Entry(content)).senders.add(sender)
 
     def repeating(self, batch):
@@ -102,7 +108,6 @@ class History(RuleBasedStateMachine):
     def correct_an_event(self, data, content):
         name = data.draw(st.sampled_from(sorted(self.events)))
         entry = self.events[name]
-        content = content | {"label": content["label"] or entry.content["label"]}
         if content == entry.content or {content["src"], content["dst"]} & self.erased:
             return
         with pytest.raises(ConflictError):
@@ -113,35 +118,32 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: self.events)
     @rule(data=st.data(), value=classes, by_file=st.booleans())
     def label_an_event(self, data, value, by_file):
-        name, known = data.draw(st.sampled_from(sorted(self.events))), END + 10_000 + len(self.labels)
+        name, known = data.draw(st.sampled_from(sorted(self.events))), next(self.clock)
         earlier = [each for each in self.labels if each.content["event"] == name]
         if value == (earlier[-1].content["label"] if earlier else self.events[name].content["label"]):
             value = {"big": "small", "small": "big"}[value]
         label, sender = {"event": name, "label": value, "known": known}, HTTP
-        if any(each.content == label for each in earlier):
-            return
         if by_file:
             (path := self.folder / "labels.csv").write_text(f"event,label,known\n{name},{value},{known}")
             sender = self.run_import("--labels", path)
         else:
             assert self.client.post("/labels", json=label).json()["accepted"] == 1
-        self.labels.append(Entry(label | {"nodes": self.ends(name)}, {sender}))
+        self.labels.append(Entry(label, {sender}))
 
     def ends(self, name):
-        return {self.events[name].content["src"], self.events[name].content["dst"]}
+        return self.events[name].content["src"], self.events[name].content["dst"]
 
-    @precondition(lambda self: "u3" not in self.erased)
     @rule(value=classes)
     def label_a_node(self, value):
-        label = {"node": "u3", "time": END, "label": value, "known": END + 10_000 + len(self.labels)}
+        label = {"node": "u3", "time": END, "label": value, "known": next(self.clock)}
         if self.client.post("/labels", json=label).json()["accepted"]:
-            self.labels.append(Entry(label | {"event": None, "nodes": {"u3"}}, {HTTP}))
+            self.labels.append(Entry(label | {"event": None}, {HTTP}))
 
     def remove_events(self, names):
-        """Labels remember whose they were, since their events may come again with other nodes."""
-        for label in self.labels:
-            if label.content["event"] in self.events:
-                label.content["nodes"] = self.ends(label.content["event"])
+        for label in [label for label in self.labels if label.content["event"] in names]:
+            label.ends = self.ends(label.content["event"])
+            self.labels.remove(label)
+            self.held.append(label)
         for name in names:
             del self.events[name]
 
@@ -150,10 +152,10 @@ class History(RuleBasedStateMachine):
     def undo_an_import(self, data):
         self.imports.remove(number := data.draw(st.sampled_from(sorted(self.imports))))
         self.client.delete(f"/admin/imports/{number}", headers=ADMIN).raise_for_status()
-        for entry in (*self.events.values(), *self.labels):
+        for entry in (*self.events.values(), *self.labels, *self.held):
             entry.senders.discard(number)
         self.remove_events([name for name, entry in self.events.items() if not entry.senders])
-        self.labels = [label for label in self.labels if label.senders]
+        self.labels, self.held = ([label for label in some if label.senders] for some in (self.labels, self.held))
 
     @precondition(lambda self: self.events)
     @rule(data=st.data())
@@ -168,7 +170,7 @@ class History(RuleBasedStateMachine):
             self.erased.add(node)
         self.base = [event for event in self.base if node not in (event["src"], event["dst"])]
         self.remove_events([name for name in self.events if node in self.ends(name)])
-        self.labels = [label for label in self.labels if node not in label.content["nodes"]]
+        self.held = [label for label in self.held if node not in label.ends]
 
     @rule()
     def restart(self):
@@ -184,7 +186,7 @@ class History(RuleBasedStateMachine):
             [data.labels[data.labels.time < newest]],
             {n: e.content["label"] for n, e in self.events.items()},
         )
-        for label in (entry.content for entry in self.labels if entry.content["event"] in (None, *self.events)):
+        for label in (entry.content for entry in self.labels):
             on = self.events[label["event"]].content if label["event"] else {"src": "u3", "dst": "u3", "time": END}
             node, partner = node_keys([on["src"], on["dst"]])
             value, replaces = (np.array([each], object) for each in (label["label"], standing.get(label["event"])))
@@ -206,7 +208,10 @@ class History(RuleBasedStateMachine):
         with self.server:
             self.deployment.await_order(self.client)
             status = self.client.get("/status").json()
-            assert (status["events"], status["labels"]) == (len(self.base) + len(self.events), len(self.labels))
+            assert (status["events"], status["labels"]) == (
+                len(self.base) + len(self.events),
+                len(self.labels + self.held),
+            )
             links = self.client.post("/score", json={"pairs": PAIRS}).json()
             results = self.client.post("/classify", json={"nodes": [src for src, _ in PAIRS]}).json()["results"]
             scores, probabilities = self.expected(parse_time(links["time"]))

@@ -208,3 +208,33 @@ def test_a_correction_of_an_undone_label_takes_back_no_other_report(client, file
     assert_parity(client, [["payer", "i0"], ["u1", "i1"]])
     table = client.app.state.service.active.build.table
     assert table.traces["report_count"][table.index.find(node_keys(["payer"]))[0]].sum() == 1
+
+
+def test_a_held_label_does_not_pass_to_another_nodes_event_and_keeps_its_claims(empty, file):
+    def events(src):
+        return empty.command("import", file([(1, src, "b", 5)], "n,src,dst,time"), "--id", "n", "--json")["files"][0]
+
+    events("alice")
+    for rows in ([(1, "fraud")], [(1, "fraud"), (9, "ok")]):
+        empty.command("import", "--labels", file(rows, "event,label", "labels.csv"))
+    empty.command("undo-import", 1)
+    other = events("carol")
+    assert empty.command("labels", "--json")["classes"] == {}
+    empty.command("undo-import", other["import"])
+    events("alice")
+    empty.command("undo-import", 2)
+    assert empty.command("labels", "--json")["classes"] == {"fraud": 1}
+
+
+@pytest.mark.parametrize("mistake", ["--no-bipartite", "--no-dst"])
+def test_a_log_made_again_in_another_shape_keeps_its_labels_and_its_erasures(deploy, file, mistake):
+    deployment, path = deploy(), file([("alice", "x", 5), (PERSON, "y", 6)], "user,item,time")
+    deployment.command("import", path, mistake)
+    deployment.command("import", "--labels", file([("alice", "vip", 5)], "node,label,time", "labels.csv"))
+    deployment.command("erase", PERSON)
+    deployment.command("undo-import", 1)
+    deployment.command("import", path)
+    assert [(e["src"], e["dst"]) for e in deployment.command("events", "--json")["events"]] == [
+        ("user:alice", "item:x")
+    ]
+    assert read_dataset(deployment.database, deployment.head().offset).labels.node == node_keys(["user:alice"])

@@ -11,6 +11,7 @@ from app.sql.log import read_stretch
 from app.sql.nodes import newest_destinations
 from benchmarks.streams import shop
 from model.events import node_keys
+from model.pace import longest_pause
 from tests.deployments import ADMIN, END, HISTORY, PAIRS, assert_parity, offline, refusal
 
 DAY = 86400
@@ -129,7 +130,10 @@ def test_a_trial_event_cannot_age_a_log_that_has_no_model_yet(deploy, file):
     first, second, history = deploy(), deploy(), file(rows_of(HISTORY))
     first.command("import", history)
     with first.serve() as client:
-        assert "would age every node" in refusal(client.post("/events", json={"src": "a", "dst": "b"}))
+        for time in (None, now() / 1e6):
+            assert "would age every node" in refusal(
+                client.post("/events", json={"src": "a", "dst": "b", "time": time})
+            )
     second.append([{"src": "a", "dst": "b"}])
     with pytest.raises(InvalidError, match="would age every node"):
         second.command("import", history)
@@ -180,3 +184,12 @@ def test_the_log_is_read_in_order_whatever_order_sqlite_scans_in(deploy):
         connection.exec_driver_sql("PRAGMA reverse_unordered_selects = ON")
         assert read_stretch(connection, 0, len(HISTORY), ()).offsets.tolist() == list(range(1, len(HISTORY) + 1))
         assert newest_destinations(connection, 50).tolist() == node_keys(e["dst"] for e in HISTORY[:-51:-1]).tolist()
+
+
+def test_a_long_log_that_never_paused_may_not_leap_for_months():
+    assert 30 < longest_pause(np.arange(3 * 365) * DAY * 10**6) / (DAY * 10**6) < 60
+
+
+def test_many_placeholder_times_are_strays_too(deploy, file):
+    with pytest.raises(InvalidError, match=r"over a year before the rest of the log .* in 150"):
+        deploy().command("import", file([*rows_of(HISTORY), *[("u1", "i1", 0)] * 150]))

@@ -67,8 +67,10 @@ def _sniff(sample: list[str], delimiters: tuple[str, ...], quote: str) -> tuple[
 def load_delimited(duck: duckdb.DuckDBPyConnection, text: Path, sample: list[str], options: Options) -> Sheet:
     quote = "" if options.quote == "none" else options.quote or '"'
     given = options.delimiter and SPELLED_OUT.get(options.delimiter, options.delimiter)
-    if len(quote) > 1 or len((given or "").encode()) > 4:
+    if len(quote.encode()) > 1 or len((given or "").encode()) > 4:
         raise InvalidError("--quote takes one character or none, and --delimiter up to four characters")
+    if quote and quote in (given or "".join(DELIMITERS)):
+        raise InvalidError("--quote must differ from the separator")
     delimiter, width, sampled = _sniff(sample, (given,) if given else DELIMITERS, quote)
     line, first, headed = _first_record(sampled, width)
     width = max(width, len(first))

@@ -53,4 +53,7 @@ def read_file(path: Path, options: Options) -> tuple[Dataset, dict[str, Any]]:
             part = to_dataset(chunk, bipartite, commonest_features(event.get("features") for event in chunk))
             labels.append(replace(part.labels, event=part.labels.event + spool.count))
             spool.add(part.events)
-    return Dataset(spool.events(), Labels.join(labels)), summary | {"bipartite": bipartite}
+    categories = frozenset(name for name, kind in rows.feature_types.items() if kind == "text")
+    return Dataset(replace(spool.events(), categories=categories), Labels.join(labels)), summary | {
+        "bipartite": bipartite
+    }

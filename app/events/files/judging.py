@@ -57,6 +57,8 @@ class Judge:
         value = self._as_read(cast(Role, role), name, value)
         if not {"field": True, "label": of_events, "id": ours}.get(role):
             self._refuse(f"({value}) IS NULL", f"{name} is empty")
+        nested = (f"({cell}[1] IN ('{{', '[') AND json_valid({cell}))" for cell in cells)
+        self._refuse(" OR ".join(nested), f"{name} is a JSON object or list")
         self._refuse(
             f"length({value}) > {limits.ID_LENGTH} OR contains({value}, chr(0))", f"{name} is too long or not text"
         )

@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 from app.errors import InvalidError
 from app.events.files.options import Options
 from app.events.files.sheet import listed, tabulate
-from model.numbers import EXACT_DIGITS, MARKS, MISSING, DecimalMark, read_with_mark
+from model.numbers import EXACT_DIGITS, MARKS, MISSING, MOSTLY, DecimalMark, read_with_mark
 
 
 def present(cell: str) -> str:
@@ -21,7 +21,7 @@ class Numbers:
 
     readings: dict[DecimalMark, str]
     share: float  # of the cells that have a value
-    are_codes: bool  # Most are whole numbers that are too long for a float, such as card numbers.
+    are_codes: bool  # Many are whole numbers that are too long for a float, such as card numbers.
     mark: DecimalMark = "point"  # the one that reads more cells
     ambiguous: str | None = None  # a cell that the marks read differently, when both read as many
     other: str | None = None  # a cell that is no number
@@ -45,7 +45,7 @@ def read_numbers(duck: DuckDBPyConnection, cell: str, delimiter: str, options: O
     ((total, simple, codes),) = duck.sql(
         f"SELECT count({present(cell)}), count({plain}), count(*) FILTER ({long}) FROM cells"
     ).fetchall()
-    are_codes = 2 * codes > total
+    are_codes = codes > (1 - MOSTLY) * total
     if simple == total and delimiter != ";" and options.decimal != "comma":
         return Numbers({"point": plain}, 1, are_codes)
 

@@ -8,11 +8,12 @@ from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
 from app.events.files.sheet import MOST_COLUMNS, WHOLE_LINES, Sheet, create_cells, literal, show_cells, trimmed
+from model.numbers import EXACT_DIGITS
 
 
 def _whole(number: str) -> str:
     """A table with gaps is often saved with its whole ids as floats."""
-    return f"regexp_replace({number}::VARCHAR, '^(-?\\d+)\\.0$', '\\1')"
+    return f"regexp_replace({number}::VARCHAR, '^(-?\\d{{1,{EXACT_DIGITS}}})\\.0$', '\\1')"
 
 
 def load_parquet(duck: DuckDBPyConnection, path: Path) -> Sheet:
