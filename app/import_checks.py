@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from app.errors import ConflictError, InvalidError
 from app.events.files.events import event_chunks
 from app.events.files.reader import Rows
 from app.events.files.sheet import identifier
-from app.events.times import iso
+from app.events.times import LATEST, iso
 from app.sql.append import id_taken
 from app.sql.database import Database
 from app.sql.head import Head
@@ -19,6 +20,7 @@ from app.sql.intake import EVENT_ROLES, Intake
 from app.sql.matching import Match, Matcher
 from app.sql.tables import events
 from app.sql.vocabulary import words_in
+from model.events import NOTHING, Array
 
 Existing = Literal["ask", "replace", "skip", "append"]  # what to do with rows that the log seems to have
 
@@ -68,29 +70,52 @@ def check_overlaps(files: Sequence[Rows], *, by_id_only: bool) -> None:
             )
 
 
-def check_events(database: Database, head: Head, rows: Rows, shift: int, existing: Existing) -> dict[str, int]:
-    """Raise what storing the file would. Returns how many of its events the log has, and how many of those differ."""
-    matcher, same, differing = Matcher(head, shift, by_id_only=existing == "append"), 0, 0
-    example: Match | None = None
-    alike: list[int] = []  # the times of the rows that match with no id
+@dataclass
+class Overlap:
+    """What the log has of a file. Its first `settled` rows, in time order, need nothing but their claims."""
+
+    matched: int = 0
+    differing: int = 0
+    settled: int = 0
+    erased: int = 0  # among the settled
+    theirs: Array = field(default_factory=lambda: NOTHING)  # the offsets of the settled that other imports own
+
+
+def check_events(database: Database, head: Head, rows: Rows, shift: int, existing: Existing) -> Overlap:
+    """Raise what storing the file would."""
     if not head.events and not head.version and "packed" not in rows.mapping.roles:
-        return {}
+        return Overlap()
+    matcher, overlap = Matcher(head, shift, by_id_only=existing == "append"), Overlap()
+    example: Match | None = None
+    first_change = LATEST
+    same = [np.zeros((0, 4), np.int64)]  # For each row that says nothing new: time, offset, owner, whether by id.
     for chunk in event_chunks(rows, CHUNK, shift=shift):
         with database.read() as connection:
             found = matcher.sort(connection, chunk)
+            changes = [*found.new, *(match.event for match in found.differing)]
             if head.version and not rows.options.skip_bad_rows:
-                _check_features(Intake(connection, head, chunk, EVENT_ROLES), rows, chunk)
-        same, differing = same + len(found.same), differing + len(found.differing)
-        alike += [match.stored.time for match in found.same if not match.by_id]
-        settled = existing in ("replace", "skip")
-        unsettled = (m for m in found.differing if not settled and not (m.by_id and rows.options.skip_bad_rows))
-        example = example or next(unsettled, None)
+                _check_features(Intake(connection, head, changes, EVENT_ROLES), rows, changes)
+        first_change = min([first_change, *(event["time"] or 0 for event in changes)])
+        facts = [(m.stored.time, m.stored.offset, m.stored.imported or 0, m.by_id) for m in found.same]
+        same.append(np.array(facts, np.int64).reshape(-1, 4))
+        overlap.differing += len(found.differing)
+        if existing not in ("replace", "skip"):
+            example = example or next(
+                (m for m in found.differing if not (m.by_id and rows.options.skip_bad_rows)), None
+            )
     if example:
-        raise _conflict(rows, example, differing)
-    if alike and existing == "ask":
+        raise _conflict(rows, example, overlap.differing)
+    times, offsets, owners, by_id = np.concatenate(same).T
+    if existing == "ask" and len(alike := times[by_id == 0]):
         with database.read() as connection:
             _refuse_chance_matches(connection, rows, alike, shift)
-    return {"matched": same + differing, "differing": differing} if same + differing else {}
+    overlap.matched, overlap.settled = (
+        len(times) + overlap.differing,
+        len(rows.column("time", f"time < {first_change - shift}")),
+    )
+    overlap.erased = overlap.settled - int(np.sum(times < first_change))
+    overlap.theirs = offsets[(times < first_change) & (owners > 0)]
+    return overlap
 
 
 def _check_features(intake: Intake, rows: Rows, chunk: Sequence[Any]) -> None:
@@ -105,8 +130,8 @@ def _conflict(rows: Rows, example: Match, count: int) -> ConflictError:
     event, settle = example.event, "--replace to store the file's values, or --skip-existing to keep the log's"
     if example.by_id:
         return ConflictError(
-            f"{rows.path}: {id_taken(example.stored.id)}. The file differs from the log in {count:,} of its events. "
-            f"If it corrects them, add {settle}. {NOTHING_STORED}"
+            f"{rows.path}: {id_taken(str(example.stored.id))}. The file differs from the log in {count:,} "
+            f"of its events. If it corrects them, add {settle}. {NOTHING_STORED}"
         )
     return ConflictError(
         f"{rows.path}: the log has {count:,} of its events with other values or columns, such as that of "
@@ -115,9 +140,9 @@ def _conflict(rows: Rows, example: Match, count: int) -> ConflictError:
     )
 
 
-def _refuse_chance_matches(connection: Connection, rows: Rows, alike: list[int], shift: int) -> None:
+def _refuse_chance_matches(connection: Connection, rows: Rows, alike: Array, shift: int) -> None:
     """Where a file truly overlaps the log, most rows of one or the other match. A few may be true repeats."""
-    first, last = alike[0], alike[-1]
+    first, last = int(alike.min()), int(alike.max())
     in_file = len(rows.column("time", f"time BETWEEN {first - shift} AND {last - shift}"))
     in_log = connection.scalar(select(func.count()).where(events.c.time.between(first, last))) or 0
     if 2 * len(alike) < min(in_file, in_log):

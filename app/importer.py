@@ -1,6 +1,7 @@
 """Appends files to the log, in short transactions that each record how far the import has come."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,7 @@ from app.events.files.events import event_chunks
 from app.events.files.options import Options
 from app.events.files.reader import Rows, open_rows
 from app.events.values import Role
-from app.import_checks import NOTHING_STORED, Existing, check_events, check_names, check_overlaps
+from app.import_checks import NOTHING_STORED, Existing, Overlap, check_events, check_names, check_overlaps
 from app.import_times import choose_shift, refuse_outliers
 from app.settings import Settings
 from app.sql import claims, imports, vocabulary
@@ -50,6 +51,7 @@ class Importer:
         """Every file is checked before anything is stored."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(filelock.FileLock(self.settings.folder() / "import.lock"))  # Two might overlap.
+            gc.set_threshold(50_000, 20, 100)  # A chunk makes thousands of objects, and none of them in cycles.
             head = self._head()
             options = replace(self.options, no_dst=self.options.no_dst or head.no_dst)
             if options.no_dst and not head.no_dst and head.events:
@@ -69,8 +71,15 @@ class Importer:
             found = self._check(head, of_events, opened, shift)
 
             about = {"bipartite": head.bipartite, "dry_run": self.dry_run, "shifted_by_days": round(shift / DAY, 3)}
+            if self.dry_run:
+                counts = {
+                    rows: {"matched": each.matched, "differing": each.differing}
+                    for rows, each in found.items()
+                    if each.matched
+                }
+                return [rows.summary() | about | counts.get(rows, {}) for rows in opened]
             return [
-                rows.summary() | about | (found.get(rows, {}) if self.dry_run else self._store(head, rows, shift))
+                rows.summary() | about | self._store(head, rows, shift, found.get(rows, Overlap()), opened[0])
                 for rows in opened
             ]
 
@@ -101,7 +110,7 @@ class Importer:
             rows.require_usable()
         return choose_shift(opened, earlier, shift_to_now=self.shift_to_now)
 
-    def _check(self, head: Head, of_events: list[Rows], opened: list[Rows], shift: int) -> dict[Rows, dict[str, int]]:
+    def _check(self, head: Head, of_events: list[Rows], opened: list[Rows], shift: int) -> dict[Rows, Overlap]:
         with self.database.read() as connection:
             check_names(connection, head, opened)
         if self.existing in ("ask", "append") and not self.options.skip_bad_rows:
@@ -110,7 +119,7 @@ class Importer:
         for rows in of_events:
             self.show(f"checking {rows.path.name}", 0)
             if self._done_before(head, rows, shift):
-                found[rows] = {"matched": rows.count, "differing": 0}
+                found[rows] = Overlap(matched=rows.count)
             else:
                 found[rows] = check_events(self.database, head, rows, shift, self.existing)
         return found
@@ -128,13 +137,14 @@ class Importer:
             )
         return int(earlier.id) if earlier.contents == f"{rows.contents} {head.erasures}" else None
 
-    def _store(self, checked: Head, rows: Rows, shift: int) -> dict[str, Any]:
+    def _store(self, checked: Head, rows: Rows, shift: int, overlap: Overlap, first: Rows) -> dict[str, Any]:
         head, of_events = self._head(checked), "src" in rows.roles
         if of_events and (number := self._done_before(head, rows, shift)):
             return _outcome(number, Receipt(duplicates=rows.count))
-        if of_events and head.offset != checked.offset:  # An earlier file of this command may overlap this one.
+        if of_events and (head.erasures != checked.erasures or rows is not first):
+            # The check is out of date: an earlier file of this command may overlap this one.
             try:
-                check_events(self.database, head, rows, shift, self.existing)
+                overlap = check_events(self.database, head, rows, shift, self.existing)
             except ConflictError as error:
                 stored = "Any files before it in this command are stored, so run it again without them"
                 raise ConflictError(str(error).replace(NOTHING_STORED, stored)) from None
@@ -142,14 +152,18 @@ class Importer:
             append = self.existing == "append" and of_events
             record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
             vocabulary.note_types(connection, rows.feature_types)
+            total, done, rejected = Receipt(duplicates=record.rows_read), record.rows_read, 0
+            if not append:
+                claims.add(connection, record.id, overlap.theirs.tolist())
+                imports.move_on(connection, record.id, 0, done := overlap.settled, 0)
+                total = Receipt(duplicates=overlap.settled - overlap.erased, erased=overlap.erased)
         if of_events:
             matcher = Matcher(head, shift, by_id_only=append)
-            chunks: Iterable[Any] = event_chunks(rows, ROWS_A_TRANSACTION, record.rows_read, shift)
+            chunks: Iterable[Any] = event_chunks(rows, ROWS_A_TRANSACTION, done, shift)
             store: Callable[[Connection, Any], Receipt] = partial(self._store_events, matcher, record.id)
         else:
             chunks, store = rows.read(ROWS_A_TRANSACTION), partial(self._store_labels, shift, record.id)
 
-        total, done, rejected = Receipt(duplicates=record.rows_read), record.rows_read, 0
         for chunk in chunks:
             self.show(f"storing {rows.path.name}", done / rows.count)
             with self.database.write() as connection:

@@ -23,6 +23,11 @@ LARGEST_EXACT = 2**53  # of the whole numbers that a float holds
 WHOLE_CLASS = re.compile(r"^(-?\d+)[.,]0+$")
 
 
+def is_odd(text: str) -> bool:
+    """Whether an id might be read as anything but itself. It is far quicker than reading it."""
+    return ".0" in text or "+" in text or text != text.strip(SPACES) or text.lower() in PLACEHOLDERS
+
+
 def read_id(text: str) -> str | None:
     """None if the text stands for no id. A table with gaps often saves the id 501 as 501.0."""
     text = text.strip(SPACES)
@@ -47,7 +52,7 @@ def read_class(text: str) -> str | None:
 def readings(role: Role, texts: Iterable[str], stored: Stored) -> dict[str, str | ValueError | None]:
     """What each text means, for those that do not simply mean themselves. One that is stored already does."""
     read, changed = read_class if role == "label" else read_id, dict[str, str | ValueError | None]()
-    for text in texts:
+    for text in texts if role == "label" else filter(is_odd, texts):
         try:
             if (value := read(text)) != text:
                 changed[text] = value

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from app import limits
 from app.errors import UnavailableError
-from app.events.values import Role, nothing_stored, readings, required
+from app.events.values import Role, is_odd, readings, required
 from app.memory import snapshots
 from app.memory.builds import Build, BuildName, RedisBuild
 from app.memory.store import (
@@ -68,7 +68,7 @@ class Active:
 
     async def read_ids(self, role: Role, texts: Sequence[str]) -> list[str]:
         """Ids as they are read. The log is asked only about one that is oddly written, such as " a1 "."""
-        if not readings(role, texts, nothing_stored):
+        if not any(map(is_odd, texts)):
             return list(texts)
         bipartite = self.head.bipartite
         found = await self.read(

@@ -25,6 +25,8 @@ from app.sql.vocabulary import words_in
 from model.events import node_keys
 from model.pace import FEWEST
 
+DIGESTS = select(events.c.id, events.c.digest, events.c.offset, events.c.imported)
+
 
 @dataclass
 class Batch:
@@ -96,9 +98,8 @@ class _Appender:
         self.intake, self.reach = Intake(connection, head, arriving, EVENT_ROLES), Reach(connection, head)
         changed = self.intake.changes.get("id", {})
         ids = {changed.get(name, name) for event in arriving if (name := event.get("id")) is not None}
-        columns = select(events.c.id, events.c.digest, events.c.offset, events.c.imported)
         named = [name for name in ids if isinstance(name, str)]
-        self.stored = {row.id: row for row in rows_among(connection, columns, events.c.id, named)}
+        self.stored = {row.id: row for row in rows_among(connection, DIGESTS, events.c.id, named)}
         self.taken: dict[str, Arrival] = {}  # by id, in this transaction
         self.rows: list[tuple[Any, ...]] = []
         self.kept: list[Event] = []
@@ -194,11 +195,15 @@ class _Appender:
                 head.backfilled = head.offset if time < head.newest - TOLERANCE else head.backfilled
             if (name := event.get("id")) is not None:
                 self.taken[name] = arrival
-            packed = to_json(features).decode() if (features := event.get("features")) else None
-            names.update(features or ())
-            facts = (time, name, digest, packed, event.get("label"), event.get("field"), batch.imported)
-            self.rows.append((head.offset, event["src"], event["dst"], *facts))
-            self.kept.append(event)
+            packed = None
+            if features := event.get("features"):
+                packed = to_json(features).decode()
+                names.update(features)
+            label, domain = event.get("label"), event.get("field")
+            self.rows.append(
+                (head.offset, event["src"], event["dst"], time, name, digest, packed, label, domain, batch.imported)
+            )
+        self.kept += [arrival.event for arrival in arrivals]
         receipt.accepted = len(arrivals)
         if names and head.version:
             receipt.unknown_features = names - self.intake.expected.features

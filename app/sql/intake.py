@@ -28,8 +28,9 @@ class Intake:
     ) -> None:
         self.connection, self.head = connection, head
         stored = partial(stored_as_written, connection, head.bipartite)
-        written = {role: {row.get(role) for row in rows} - {None} for role in roles}
-        self.changes = {role: found for role in roles if (found := readings(role, written[role], stored))}  # type: ignore[arg-type]
+        given = set().union(*rows)
+        written = {role: {row.get(role) for row in rows} - {None} for role in roles if role in given}
+        self.changes = {role: found for role in written if (found := readings(role, written[role], stored))}  # type: ignore[arg-type]
         self.names = set().union(*(features for row in rows if (features := row.get("features"))))
         words: set[Word] = {("features", name) for name in self.names}
         for kind in ("label", "field"):
@@ -55,8 +56,10 @@ class Intake:
         """The event as it is stored, with full ids. One with no destination is a self-loop. Raises InvalidError."""
         event: Event = self.values(written, ("label", "field")) if self.changes else written
         src, dst = full_id(event["src"], USER, self.head.bipartite), event.get("dst")
-        check_destination(dst, self.head)
-        event = {**event, "src": src, "dst": src if dst is None else full_id(dst, ITEM, self.head.bipartite)}
+        if (dst is None) != self.head.no_dst:
+            check_destination(dst, self.head)
+        event = event.copy()
+        event["src"], event["dst"] = src, src if dst is None else full_id(dst, ITEM, self.head.bipartite)
         if features := event.get("features"):
             event["features"] = self.expected.read(features)
         if self.has_new_words:

@@ -1,11 +1,11 @@
 """Finds which of a file's events the log has already: by their ids, or else by who met whom and when."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Column, Connection, select
 
 from app.events.expected import same_features
 from app.events.schema import ITEM, USER, Event, full_id
@@ -18,9 +18,26 @@ from model.events import node_keys
 Meeting = tuple[int, int, int]  # source, destination, time
 
 
+class Stored(NamedTuple):
+    """A row of the log. Its fields are read several times faster than those of SQLAlchemy's rows."""
+
+    offset: int
+    src: int
+    dst: int
+    time: int
+    id: str | None
+    features: str | None
+    label: str | None
+    field: str | None
+    imported: int | None
+
+
+STORED = select(*(events.c[name] for name in Stored._fields))
+
+
 class Match(NamedTuple):
     event: Event
-    stored: Row[Any]
+    stored: Stored
 
     @property
     def by_id(self) -> bool:
@@ -40,7 +57,7 @@ class Matcher:
     def __init__(self, head: Head, shift: int, *, by_id_only: bool) -> None:
         """`head` is the log's as the import begins, so that a row cannot match an earlier one of its own file."""
         self.head, self.shift, self.by_id_only = head, shift, by_id_only
-        self._unmatched: dict[Meeting, list[Row[Any]]] = {}  # A run of equal times may go on into the next chunk.
+        self._unmatched: dict[Meeting, list[Stored]] = {}  # A run of equal times may go on into the next chunk.
         self._read_through: int | None = None
 
     def sort(self, connection: Connection, chunk: Sequence[Event]) -> Sorted:
@@ -49,8 +66,7 @@ class Matcher:
         named = [(*self._full_ids(event), event["time"] or 0) for event in chunk]
         erased = tombstones.erased_among(connection, self.head, ((a, b, time - self.shift) for a, b, time in named))
         ids = {name for event in chunk if (name := event.get("id")) is not None}
-        earlier = select(events).where(events.c.offset + 0 <= self.head.offset)
-        by_id = {row.id: row for row in rows_among(connection, earlier, events.c.id, ids)}
+        by_id = {row.id: row for row in self._earlier(connection, events.c.id, ids)}
         if not self.by_id_only:
             self._read_candidates(connection, {event["time"] or 0 for event in chunk if event.get("id") not in by_id})
         if not by_id and not self._unmatched:
@@ -78,6 +94,10 @@ class Matcher:
                 result.new.append(event)
         return result
 
+    def _earlier(self, connection: Connection, column: Column[Any], values: Collection[Any]) -> list[Stored]:
+        rows = map(Stored._make, rows_among(connection, STORED, column, values))
+        return sorted(row for row in rows if row.offset <= self.head.offset)
+
     def _full_ids(self, event: Event) -> tuple[str, str]:
         src, dst = full_id(event["src"], USER, self.head.bipartite), event.get("dst")
         return src, src if dst is None else full_id(dst, ITEM, self.head.bipartite)
@@ -86,23 +106,22 @@ class Matcher:
         carried = {meeting: rows for meeting, rows in self._unmatched.items() if meeting[2] == self._read_through}
         self._unmatched = defaultdict(list, carried)
         wanted = {time for time in times - {self._read_through} if time <= (self.head.newest or 0)}
-        earlier = select(events).where(events.c.offset + 0 <= self.head.offset).order_by(events.c.time, events.c.offset)
-        for row in rows_among(connection, earlier, events.c.time, wanted):
+        for row in self._earlier(connection, events.c.time, wanted):
             self._unmatched[row.src, row.dst, row.time].append(row)
         self._read_through = max(times, default=self._read_through)
 
-    def _take(self, meeting: Meeting, event: Event, *, exactly: bool) -> Row[Any] | None:
+    def _take(self, meeting: Meeting, event: Event, *, exactly: bool) -> Stored | None:
         candidates = self._unmatched.get(meeting, [])
         for at, stored in enumerate(candidates):
-            fields = {stored.field, event.get("field")} - {None}
-            other_event = len(fields) > 1 or (stored.id is not None and event.get("id") is not None)
+            other_field = stored.field is not None and event.get("field") not in (None, stored.field)
+            other_event = other_field or (stored.id is not None and event.get("id") is not None)
             if not other_event and (not exactly or _says_nothing_new(event, stored)):
                 return candidates.pop(at)
         return None
 
 
-def _says_nothing_new(event: Event, stored: Row[Any]) -> bool:
+def _says_nothing_new(event: Event, stored: Stored) -> bool:
     """A file with fewer columns than the log has does not differ from it."""
-    same = all(event.get(name) in (None, getattr(stored, name)) for name in ("id", "field"))
+    same = event.get("id") in (None, stored.id) and event.get("field") in (None, stored.field)
     same = same and event.get("label", stored.label) == stored.label
     return same and (not (given := event.get("features")) or same_features(given, from_json(stored.features or "{}")))

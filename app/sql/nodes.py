@@ -1,11 +1,27 @@
 """The ids behind node keys."""
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, Text, bindparam, cast, delete, func, select, true, update
+from pydantic_core import to_json
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    delete,
+    func,
+    select,
+    true,
+    update,
+)
 
 from app.sql.database import sqlite_insert
 from app.sql.tables import events, labels, nodes
@@ -13,16 +29,27 @@ from model.events import Array
 
 CHUNK = 10_000
 
+NAMES = select(nodes.c.key, nodes.c.id)
 POSTGRESQL_UPSERT = "INSERT INTO nodes SELECT * FROM unnest(%b::bigint[], %b::text[], %b::boolean[])"
 ON_CONFLICT = " ON CONFLICT (key) DO UPDATE SET destination = true WHERE excluded.destination AND NOT nodes.destination"
 
 
 def rows_among(
     connection: Connection, query: Select[*tuple[Any, ...]], column: ColumnElement[Any], values: Collection[Any]
-) -> Iterator[Row[Any]]:
-    listed = list(values)
-    for start in range(0, len(listed), CHUNK):
-        yield from connection.execute(query.where(column.in_(listed[start : start + CHUNK])))
+) -> Sequence[Row[Any]]:
+    """The values travel as one parameter, since SQLAlchemy takes microseconds to expand each into its own."""
+    if not values:
+        return ()
+    if connection.dialect.name == "sqlite":
+        return connection.execute(_among(query, column, "sqlite"), {"among": to_json(list(values)).decode()}).all()
+    return connection.execute(_among(query, column, "postgresql"), {"among": list(values)}).all()
+
+
+@functools.lru_cache(64)
+def _among(query: Select[*tuple[Any, ...]], column: ColumnElement[Any], dialect: str) -> Select[*tuple[Any, ...]]:
+    if dialect == "sqlite":
+        return query.where(column.in_(select(func.json_each(bindparam("among")).table_valued("value").c.value)))
+    return query.where(column == any_(bindparam("among", type_=ARRAY(column.type))))
 
 
 def note_nodes(connection: Connection, rows: Sequence[tuple[int, str, bool]]) -> None:
@@ -33,7 +60,7 @@ def note_nodes(connection: Connection, rows: Sequence[tuple[int, str, bool]]) ->
 
 
 def names(connection: Connection, keys: Collection[int]) -> dict[int, str]:
-    return {row.key: row.id for row in rows_among(connection, select(nodes.c.key, nodes.c.id), nodes.c.key, keys)}
+    return dict(map(tuple, rows_among(connection, NAMES, nodes.c.key, keys)))
 
 
 def recount_nodes(connection: Connection, keys: Collection[int]) -> None:

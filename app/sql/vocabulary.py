@@ -14,13 +14,15 @@ from app.sql.tables import events, held_labels, labels, vocabulary
 Kind = Literal["label", "features", "field", "category"]  # A category is a feature that a file gave as text.
 Word = tuple[Kind, str]
 
+WORDS = select(vocabulary)
+
 
 class Vocabulary:
     """The stored words that resemble some arriving ones. New words join at once, and are stored by `save`."""
 
     def __init__(self, connection: Connection, arriving: Collection[Word]) -> None:
         self.connection, self.arriving = connection, set(arriving)
-        rows = rows_among(connection, select(vocabulary), vocabulary.c.loose, {loosely(name) for _, name in arriving})
+        rows = rows_among(connection, WORDS, vocabulary.c.loose, {loosely(name) for _, name in arriving})
         self.stored: set[Word] = {(row.kind, row.name) for row in rows}
         self.known = set(self.stored)
         self._in_use: dict[Word, bool] = {}
