@@ -10,7 +10,8 @@ RUN pip install --no-cache-dir --constraint requirements.lock '.[s3]' \
 
 USER cpdg
 WORKDIR /data
-ENV CPDG_HOME=/data XDG_CACHE_HOME=/data/cache
+# The image has no C compiler, which torch would need to compile some small products on a GPU.
+ENV CPDG_HOME=/data XDG_CACHE_HOME=/data/cache TORCH_DISABLE_NATIVE_JIT=1
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \

@@ -7,10 +7,13 @@ x-cpdg: &cpdg
   restart: unless-stopped
   stop_grace_period: 20s
   volumes: ["data:/data"]
+  env_file: [{ path: .env, required: false }]
   environment:
     CPDG_HOME: /data
-    CPDG_DATABASE_URL: postgresql://cpdg:${CPDG_DATABASE_PASSWORD:?set it in .env}@postgres:5432/cpdg
-    CPDG_REDIS_URL: redis://redis:6379
+    CPDG_DATABASE_URL: ${CPDG_DATABASE_URL:-postgresql://cpdg@postgres:5432/cpdg}
+    # The password stays out of the URL, where some characters would have another meaning.
+    PGPASSWORD: ${CPDG_DATABASE_PASSWORD:?set it in .env}
+    CPDG_REDIS_URL: ${CPDG_REDIS_URL:-redis://redis:6379}
     CPDG_API_KEY: ${CPDG_API_KEY:?set it in .env}
     CPDG_ADMIN_KEY: ${CPDG_ADMIN_KEY:?set it in .env}
   depends_on:

@@ -1,5 +1,7 @@
 """What an operator can do, whether by endpoint or by command."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, Literal
@@ -8,20 +10,21 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 from sqlalchemy import Connection
 
-from app.errors import ConflictError, InvalidError
+from app.errors import ConflictError, InvalidError, UnavailableError
 from app.events.schema import USER, Id, full_id, one_line
 from app.events.times import iso, seconds
 from app.events.values import near_miss
 from app.housekeeping import clear_leftovers
 from app.settings import Settings
 from app.sql import jobs, listing, versions
-from app.sql.database import Database
-from app.sql.erasure import Removed
+from app.sql.database import LONG, Database
+from app.sql.erasure import Removed, still_in_memory
 from app.sql.head import read_head
 from app.sql.spelling import read_value
 from app.sql.vocabulary import Vocabulary, Word
+from app.storage import Storage
 from model.config import ENCODER_SETTINGS, PRESETS, Config
-from model.errors import TrainingError
+from model.errors import DamagedError, TrainingError
 from model.events import node_keys
 
 CONFIG = TypeAdapter(Config)
@@ -88,12 +91,38 @@ def request_training(connection: Connection, request: Retrain, encoder: tuple[st
 
 def erase(settings: Settings, database: Database, remove: Callable[[Connection], Removed]) -> Removed:
     """Take events out of the log, and out of every file that was made with them."""
-    with database.write() as connection:
+    with database.write(LONG) as connection:
         removed = remove(connection)
+        head, keys = read_head(connection), still_in_memory(connection)
         database.note_scrub_needed()
+    if settings.redis_url and head.build and keys:
+        with contextlib.suppress(UnavailableError):  # The updater does the same, once Redis is back.
+            asyncio.run(_drop_records(settings, head.deployment, head.build, keys))
     database.scrub(SCRUB_SECONDS)
     clear_leftovers(settings, database)
     return removed
+
+
+async def _drop_records(settings: Settings, deployment: str, build: str, keys: list[int]) -> None:
+    from app.memory.redis_client import RedisClient
+    from app.memory.store import drop_records, hash_names
+
+    if redis := RedisClient.of(settings):
+        async with redis.raw:
+            await drop_records(redis, hash_names(deployment, build, cluster=settings.redis_cluster), keys)
+
+
+def activate(database: Database, storage: Storage, choose: Callable[[Connection], str]) -> str:
+    """Choose the version that should serve, if its file is sound."""
+    with database.read() as connection:
+        name = versions.get(connection, choose(connection)).version
+    try:
+        storage.read_checked(storage.model_file(name))
+    except DamagedError as error:
+        raise ConflictError(f"{name} cannot serve: {error}") from None
+    with database.write() as connection:
+        versions.activate(connection, name)
+    return str(name)
 
 
 def _shown(row: Any, hidden: tuple[str, ...], times: tuple[str, ...]) -> dict[str, Any]:
@@ -106,11 +135,11 @@ def show_job(job: jobs.Job) -> dict[str, Any]:
     return _shown(job, ("request", "erasures"), ("created", "started", "finished")) | request
 
 
-def show_versions(connection: Connection) -> list[dict[str, Any]]:
+def show_versions(connection: Connection, answering: str | None) -> list[dict[str, Any]]:
     active = read_head(connection).version
     return [
         _shown(version, ("snapshot", "ordered"), ("created", "activated", "trained_through"))
-        | {"active": version.version == active}
+        | {"active": version.version == active, "serving": version.version == answering}
         for version in versions.newest_first(connection)
     ]
 

@@ -19,6 +19,10 @@ class NotFoundError(ServiceError):
     status = 404
 
 
+class TooSlowError(ServiceError):
+    status = 408
+
+
 class ConflictError(ServiceError):
     status = 409
 
@@ -41,3 +45,7 @@ class OverloadedError(ServiceError):
 
 class UnavailableError(ServiceError):
     status = 503
+
+
+class PassingError(UnavailableError):
+    """The service is already mending this by itself, so it is no problem to report."""

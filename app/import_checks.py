@@ -14,7 +14,7 @@ from app.events.files.reader import Rows
 from app.events.files.sheet import identifier
 from app.events.times import LATEST, iso
 from app.sql.append import id_taken
-from app.sql.database import Database
+from app.sql.database import BULK, Database
 from app.sql.head import Head
 from app.sql.intake import EVENT_ROLES, Intake
 from app.sql.matching import Match, Matcher
@@ -90,7 +90,7 @@ def check_events(database: Database, head: Head, rows: Rows, shift: int, existin
     first_change = LATEST
     same = [np.zeros((0, 4), np.int64)]  # For each row that says nothing new: time, offset, owner, whether by id.
     for chunk in event_chunks(rows, CHUNK, shift=shift):
-        with database.read() as connection:
+        with database.read(BULK) as connection:
             found = matcher.sort(connection, chunk)
             changes = [*found.new, *(match.event for match in found.differing)]
             if head.version and not rows.options.skip_bad_rows:
@@ -107,7 +107,7 @@ def check_events(database: Database, head: Head, rows: Rows, shift: int, existin
         raise _conflict(rows, example, overlap.differing)
     times, offsets, owners, by_id = np.concatenate(same).T
     if existing == "ask" and len(alike := times[by_id == 0]):
-        with database.read() as connection:
+        with database.read(BULK) as connection:
             _refuse_chance_matches(connection, rows, alike, shift)
     overlap.matched, overlap.settled = (
         len(times) + overlap.differing,

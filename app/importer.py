@@ -21,7 +21,7 @@ from app.import_times import choose_shift, refuse_outliers
 from app.settings import Settings
 from app.sql import claims, imports, vocabulary
 from app.sql.append import Batch, Receipt, append_events, id_taken
-from app.sql.database import Database
+from app.sql.database import BULK, LONG, Database
 from app.sql.erasure import reshape
 from app.sql.head import Head, lock_head, read_head
 from app.sql.labels import append_labels
@@ -148,7 +148,7 @@ class Importer:
             except ConflictError as error:
                 stored = "Any files before it in this command are stored, so run it again without them"
                 raise ConflictError(str(error).replace(NOTHING_STORED, stored)) from None
-        with self.database.write() as connection:
+        with self.database.write(BULK) as connection:
             append = self.existing == "append" and of_events
             record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
             vocabulary.note_types(connection, rows.feature_types)
@@ -166,7 +166,7 @@ class Importer:
 
         for chunk in chunks:
             self.show(f"storing {rows.path.name}", done / rows.count)
-            with self.database.write() as connection:
+            with self.database.write(LONG if self.existing == "replace" else BULK) as connection:
                 receipt = store(connection, chunk)
                 if of_events and receipt.refused and not self.options.skip_bad_rows:
                     stored = f"The first {done:,} rows are stored, and the same command goes on from there"

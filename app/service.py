@@ -4,22 +4,21 @@ import asyncio
 import contextlib
 import gc
 from collections.abc import AsyncIterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from sqlalchemy import Connection
 
-from app.errors import UnavailableError
-from app.events.times import iso
+from app.health import Health
 from app.housekeeping import open_database
 from app.memory.active import Active
+from app.memory.sharing import refuse_another_store
 from app.memory.updater import Updater
 from app.serving.ingest import Ingest
 from app.serving.queries import Queries
 from app.serving.recommend import Recommender
 from app.settings import Settings
-from app.sql import jobs, versions
-from app.sql.head import read_head
+
+THREADS = 24
 
 
 class Service:
@@ -27,6 +26,7 @@ class Service:
         self.database = open_database(settings)
         self.active = Active(settings, self.database)
         self.updater = Updater(self.active)
+        self.health = Health(self.updater)
         self.ingest, self.queries, self.recommender = (
             Ingest(self.updater),
             Queries(self.active),
@@ -39,47 +39,19 @@ class Service:
         gc.collect()
         gc.freeze()  # or each full collection walks all that torch has imported, for a tenth of a second
         gc.set_threshold(50_000, 20, 100)  # a batch makes thousands of objects, and none of them in cycles
-        updating = asyncio.create_task(self.updater.run())
+        # Each call to a database that has gone silent holds a thread for seconds, and the probes need some too.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+        await refuse_another_store(self.active.settings, self.database)
+        loops = [*self.updater.loops, self.health.loop]
+        tasks = [asyncio.create_task(loop.run()) for loop in loops]
         try:
             yield
         finally:
-            self.updater.stopping = True
-            updating.cancel()
-            await asyncio.gather(updating, return_exceptions=True)
+            for loop, task in zip(loops, tasks, strict=True):
+                loop.stopping = True
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self.updater.resign()
             if self.active.redis:
-                await self.active.redis.aclose()
+                await self.active.redis.raw.aclose()
             self.database.close()
-
-    async def status(self) -> dict[str, Any]:
-        applied, problem = None, None
-        try:
-            applied = await self.active.applied_offset()
-        except UnavailableError as error:
-            problem = str(error)
-        build = self.active.build
-        model = build.name.version if build else None
-
-        def read(connection: Connection) -> dict[str, Any]:
-            head, accuracy = read_head(connection), self.updater.live_accuracy(connection)
-            tested = versions.get(connection, model).metrics.get("link", {}).get("auc") if model else None
-            live = accuracy if accuracy and accuracy["model"] == model else {"auc": None, "events": 0}
-            return {
-                "events": head.events,
-                "labels": head.labels,
-                "offset": head.offset,
-                "applied_offset": applied,
-                "lag": None if applied is None else head.offset - applied,
-                "in_order": None if build is None else head.late <= build.ordered,
-                "ordered_offset": None if build is None else build.ordered,
-                "newest_event": None if head.newest is None else iso(head.newest),
-                "bipartite": head.bipartite,
-                "no_dst": head.no_dst,
-                "model": model,
-                "ready": applied is not None,
-                "problem": problem,
-                "store": "redis" if self.active.redis else "process",
-                "accuracy": {"live_auc": live["auc"], "live_events": live["events"], "test_auc": tested},
-                "jobs": jobs.count_by_state(connection),
-            }
-
-        return await self.active.read(read)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from dotenv import dotenv_values
-from pydantic import Field, SecretStr
+from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.errors import InvalidError
@@ -23,6 +23,10 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def _as_prefix(path: str) -> str:
+    return f"/{path.strip('/')}".rstrip("/")
 
 
 class Settings(BaseSettings):
@@ -42,6 +46,9 @@ class Settings(BaseSettings):
     snapshot_after_events: Annotated[int, Field(ge=1)] = 200_000
     cached_nodes: Annotated[int, Field(ge=1)] = 200_000
     trainer_ranks: Annotated[int, Field(ge=0)] = 0
+    max_stale_seconds: Annotated[float, Field(gt=0)] = 30
+    root_path: Annotated[str, BeforeValidator(_as_prefix), Field(pattern=r"^(/[\w.~-]+)*$")] = ""
+    keep_alive_seconds: Annotated[int, Field(ge=1)] = 75
     lease_seconds: Annotated[float, Field(ge=1)] = 6
 
     def folder(self) -> Path:

@@ -3,20 +3,27 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from upath import UPath
 
+from app.errors import UnavailableError
 from app.settings import Settings
+from model.archive import unpack
+from model.errors import DamagedError
 from model.events import Array
 
 if TYPE_CHECKING:  # Importing torch takes seconds, which commands that only tidy or copy files should not pay.
     from model.predictor import Predictor
     from model.state.table import Table
 
+T = TypeVar("T")
+
 RECORDS_A_PART = 20_000
+# botocore would otherwise wait a minute for each of many tries, and hold up recovery long after S3 is back.
+S3_OPTIONS = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 15, "retries": {"max_attempts": 1}}}
 
 
 class Snapshot(NamedTuple):
@@ -43,16 +50,31 @@ class Storage:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(UPath(settings.models_url or settings.folder() / "models"))
+        url = settings.models_url
+        options: dict[str, Any] = S3_OPTIONS if url and url.startswith("s3:") else {}
+        return cls(UPath(url or settings.folder() / "models", **options))
 
     @property
     def is_local(self) -> bool:
         return self.root.protocol in ("", "file")
 
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """Each fsspec backend has errors of its own. All but a missing file mean that the store cannot be used now."""
+        try:
+            yield
+        except Exception as error:
+            if self.is_local or isinstance(error, FileNotFoundError):
+                raise
+            raise UnavailableError(
+                f"the model files cannot be reached ({error}): check the store at CPDG_MODELS_URL, and its credentials"
+            ) from error
+
     def write(self, path: UPath, data: bytes) -> None:
         """Whole or not at all, and on disk before the database is told of it."""
         if not self.is_local:
-            path.write_bytes(data)
+            with self._reaching():
+                path.write_bytes(data)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
@@ -62,13 +84,28 @@ class Storage:
             os.fsync(file.fileno())
         os.replace(draft.path, path.path)
 
+    def read(self, path: UPath, load: Callable[[bytes], T]) -> T:
+        """Raises DamagedError, with the file's name, if it is missing or `load` finds it damaged."""
+        try:
+            with self._reaching():
+                data = path.read_bytes()
+            return load(data)
+        except FileNotFoundError:
+            raise DamagedError(f"{path} is missing") from None
+        except DamagedError as error:
+            raise DamagedError(f"{path} is damaged: {error}") from None
+
+    def read_checked(self, path: UPath) -> bytes:
+        return self.read(path, lambda data: unpack(data) and data)
+
     def remove(self, folder: UPath) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError), self._reaching():
             folder.fs.rm(folder.path, recursive=True)
 
     def children(self, folder: UPath) -> list[UPath]:
-        folder.fs.invalidate_cache()
-        return list(folder.iterdir()) if folder.exists() else []
+        with self._reaching():
+            folder.fs.invalidate_cache()
+            return list(folder.iterdir()) if folder.is_dir() else []
 
     def model_file(self, version: str, *, pretrained: bool = False) -> UPath:
         return self.root / version / ("pretrained.safetensors" if pretrained else "model.safetensors")
@@ -81,7 +118,11 @@ class Storage:
     def load_model(self, version: str, *, pretrained: bool = False) -> tuple["Predictor", int]:
         from model.version import load_model
 
-        return load_model(self.model_file(version, pretrained=pretrained).read_bytes())
+        try:
+            return self.read(self.model_file(version, pretrained=pretrained), load_model)
+        except DamagedError as error:
+            remedy = "train in full" if pretrained else "activate another version, or run `cpdg train`"
+            raise DamagedError(f"{error}. Put it back from a backup, or {remedy}") from None
 
     def version_folders(self) -> dict[str, UPath]:
         return {folder.name: folder for folder in self.children(self.root) if re.fullmatch(r"v\d+", folder.name)}
@@ -92,29 +133,31 @@ class Storage:
     def snapshots(self, version: str) -> UPath:
         return self.root / version / "snapshots"
 
+    def _parts(self, version: str, snapshot: Snapshot) -> list[UPath]:
+        return [self.snapshots(version) / snapshot.name / f"{part}.safetensors" for part in range(snapshot.parts)]
+
     def save_snapshot(self, version: str, table: "Table", offset: int, erasures: int) -> Snapshot:
         from model.version import dump_records
 
         starts = range(1, len(table) + 1, RECORDS_A_PART)
         snapshot = Snapshot(offset, erasures, len(starts), os.urandom(4).hex())
-        for part, start in enumerate(starts):
-            records = table.records(np.arange(start, min(start + RECORDS_A_PART, len(table) + 1)))
-            self.write(self.snapshots(version) / snapshot.name / f"{part}.safetensors", dump_records(records))
+        for file, start in zip(self._parts(version, snapshot), starts, strict=True):
+            self.write(file, dump_records(table.records(np.arange(start, min(start + RECORDS_A_PART, len(table) + 1)))))
         return snapshot
 
     def load_snapshot(self, version: str, snapshot: Snapshot) -> Iterator[Array]:
         from model.version import load_records
 
-        for part in range(snapshot.parts):
-            yield load_records((self.snapshots(version) / snapshot.name / f"{part}.safetensors").read_bytes())
+        return (self.read(file, load_records) for file in self._parts(version, snapshot))
 
     def copy_snapshot(self, version: str, name: str, target: "Storage") -> bool:
-        """False if a newer one has replaced it meanwhile. State can then be made again from the log."""
+        """False if it is damaged, or a newer one has replaced it meanwhile. State can be made again from the log."""
+        snapshot = Snapshot.named(name)
         try:
-            for part in range(Snapshot.named(name).parts):
-                data = (self.snapshots(version) / name / f"{part}.safetensors").read_bytes()
-                target.write(target.snapshots(version) / name / f"{part}.safetensors", data)
-        except FileNotFoundError:
+            for ours, theirs in zip(self._parts(version, snapshot), target._parts(version, snapshot), strict=True):
+                target.write(theirs, self.read_checked(ours))
+        except DamagedError:
+            target.remove(target.snapshots(version) / name)
             return False
         return True
 

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
@@ -22,6 +23,7 @@ UNKNOWN_FEATURES = Counter(
 )
 QUERIED_NODES = Counter("cpdg_queried_nodes", "Nodes named in queries", registry=REGISTRY)
 COLD_NODES = Counter("cpdg_cold_nodes", "Nodes named in queries that had no event", registry=REGISTRY)
+LOOP_RETRIES = Counter("cpdg_loop_retries", "Failed steps of background loops", ["loop"], registry=REGISTRY)
 SCORES = Counter("cpdg_scores", "Link scores served, by the tenth that they fall in", ["from"], registry=REGISTRY)
 SCORES_BY_TENTH = [SCORES.labels(f"{tenth / 10}") for tenth in range(10)]
 
@@ -32,26 +34,30 @@ def note_scores(scores: list[float]) -> None:
         SCORES_BY_TENTH[tenth].inc(tenths.count(tenth))
 
 
-class Readings:
-    """Gauges that are read from the database at each scrape, and so are the same in every process."""
+class Gauge(NamedTuple):
+    """A figure from /status. With a `label`, it has a value for each key of a dictionary."""
 
-    def __init__(self, gauges: dict[tuple[str, str], float | None], jobs: dict[str, int]) -> None:
-        self.gauges, self.jobs = gauges, jobs
+    name: str
+    meaning: str
+    value: Any
+    label: str | None = None
 
     def collect(self) -> Iterable[Metric]:
-        yield from (GaugeMetricFamily(*about, value=value) for about, value in self.gauges.items() if value is not None)
-        states = GaugeMetricFamily("cpdg_jobs", "Training jobs by state", labels=["state"])
-        for state, count in self.jobs.items():
-            states.add_metric([state], count)
-        yield states
+        if self.label:
+            family = GaugeMetricFamily(self.name, self.meaning, labels=[self.label])
+            for key, value in self.value.items():
+                family.add_metric([key], value)
+            yield family
+        elif self.value is not None:
+            yield GaugeMetricFamily(self.name, self.meaning, value=self.value)
 
 
-def exposition(readings: Readings) -> bytes:
+def exposition(gauges: list[Gauge]) -> bytes:
     counted = REGISTRY
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         counted = CollectorRegistry()
         multiprocess.MultiProcessCollector(counted)  # type: ignore[no-untyped-call]
-    return generate_latest(counted) + generate_latest(readings)
+    return generate_latest(counted) + b"".join(generate_latest(gauge) for gauge in gauges)
 
 
 def configure_logs() -> None:

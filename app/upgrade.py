@@ -2,13 +2,12 @@
 
 from dataclasses import asdict
 
-from safetensors import SafetensorError
-
 from app.events.expected import Expected
 from app.sql import versions
 from app.sql.database import Database
 from app.storage import Storage
 from model.archive import pack, unpack
+from model.errors import DamagedError
 from model.features import FeatureEncoder
 from model.upgrade import upgraded
 
@@ -22,10 +21,10 @@ def upgrade_versions(database: Database, storage: Storage) -> None:
         for pretrained in (True, False)[not version.pretrained :]:
             file = storage.model_file(version.version, pretrained=pretrained)
             try:
-                arrays, about = unpack(file.read_bytes())
-            except (FileNotFoundError, SafetensorError):
+                arrays, about = storage.read(file, unpack)
+            except DamagedError:
                 expected = None
-                break
+                continue
             storage.write(file, pack(arrays, about := upgraded(about)))
             classes = about["question"]["classes"] if about["question"] else []
             expected = Expected.of(FeatureEncoder(**about["features"]), classes)

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import itertools
 import multiprocessing
+import os
 import random
 import resource
 import signal
@@ -19,15 +20,18 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 import httpx2
 import psutil
 from sqlalchemy import select
 
+from app.sql.head import change_head
 from app.sql.tables import events
 from benchmarks import servers
 from benchmarks.pages import publish
 from benchmarks.processes import Api, Command
+from benchmarks.relay import Relay
 from benchmarks.servers import until
 from tests.deployments import END, HISTORY, QUICK, Deployment, assert_parity
 
@@ -37,7 +41,10 @@ SHAPES = {
     "redis": "SQLite, Redis, two APIs",
     "production": "PostgreSQL, Redis, two APIs",
     "cluster": "PostgreSQL, Redis Cluster, two APIs",
+    "proxied": "PgBouncer, a restricted Redis user, S3, two APIs",
 }
+RECOVERY_SECONDS = 30
+S3_OUTAGE_SECONDS = 60
 
 
 class Traffic:
@@ -112,8 +119,14 @@ class Harness:
             "kill the trainer": self.kill_trainer,
             "pause the trainer": self.pause_trainer,
         }
+        self.shown: dict[str, str] = {}  # what `problem` said of each fault
         if shape in ("embedded", "redis"):
             self.faults["fill the disk"] = self.fill_disk
+            self.faults["damage the snapshot"] = self.damage_snapshot
+            self.faults["damage the model"] = self.damage_model
+        elif shape == "proxied":
+            self.faults = {}
+            settings |= self.start_proxied(stack)
         else:
             postgres = stack.enter_context(servers.postgres_server())
             settings["database_url"] = postgres.new_database()
@@ -128,7 +141,7 @@ class Harness:
             self.faults["move a slot"] = lambda: cluster.move_slot(
                 *sorted(cluster.primaries(), key=lambda node: -node.client.dbsize())[::2]
             )
-        elif shape != "embedded":
+        elif shape in ("redis", "production"):
             redis = stack.enter_context(servers.redis_server())
             settings["redis_url"] = redis.url
             self.faults["kill Redis"], self.faults["empty Redis"] = lambda: restart(redis), redis.client.flushall
@@ -146,6 +159,73 @@ class Harness:
         self.trainer = stack.enter_context(Command(environment, "worker", log=log))
         self.traffic = Traffic(self.apis)
         self.recover()
+
+    def start_proxied(self, stack: contextlib.ExitStack) -> dict[str, str]:
+        """Each server stands behind a relay, as it would behind a host name or a load balancer."""
+        postgres = stack.enter_context(servers.postgres_server())
+        database = stack.enter_context(Relay(stack.enter_context(servers.pgbouncer(postgres.new_database()))))
+        pair = [stack.enter_context(servers.redis_server()) for _ in range(2)]
+        for server in pair:
+            server.client.execute_command("ACL SETUSER app on >secret ~cpdg:* +@all -@dangerous")
+        pair[1].client.replicaof("127.0.0.1", pair[0].port)
+        redis, variables = stack.enter_context(Relay(pair[0].url)), stack.enter_context(servers.s3_server())
+        s3 = stack.enter_context(Relay(variables["AWS_ENDPOINT_URL"]))
+        stack.enter_context(mock.patch.dict(os.environ, variables | {"AWS_ENDPOINT_URL": s3.url}))
+
+        def silence_database() -> None:
+            database.silence()
+            self.expect_problem("database")
+            database.silent = False
+            self.deployment.close()  # The harness's own connections are silent too.
+
+        def demote_redis() -> None:
+            pair.reverse()
+            pair[0].client.replicaof("NO", "ONE")
+            pair[1].client.replicaof("127.0.0.1", pair[0].port)
+            self.expect_problem("read-only replica")
+            redis.target = pair[0].port
+
+        def fill_redis() -> None:
+            pair[0].client.config_set("maxmemory", 1)
+            self.expect_problem("maxmemory")
+            pair[0].client.config_set("maxmemory", 0)
+
+        def stop_s3() -> None:
+            port, s3.target = s3.target, None
+            s3.cut()
+            time.sleep(S3_OUTAGE_SECONDS)
+            self.expect_problem("CPDG_MODELS_URL")
+            s3.target, self.ended = port, time.monotonic()
+
+        self.faults |= {"silence PostgreSQL": silence_database, "demote Redis": demote_redis, "fill Redis": fill_redis}
+        self.faults["stop S3 in a job"] = lambda: self._while_training(stop_s3)
+        return {"database_url": database.url, "redis_url": redis.url.replace("//", "//app:secret@")}
+
+    def expect_problem(self, words: str, apis: list[Api] | None = None) -> None:
+        for api in apis or self.apis:
+            self.shown[words] = until(
+                lambda api=api: words in (said := str(api.client.get("/status").json()["problem"])) and said,
+                tolerate=httpx2.TransportError,
+            )
+
+    def damage_snapshot(self) -> None:
+        """The servers stop first, or one might be writing a newer snapshot."""
+        for api in self.apis:
+            api.kill()
+        for file in self.deployment.storage.root.glob("*/snapshots/*/*.safetensors"):
+            file.write_bytes(file.read_bytes()[:1000])
+        with self.deployment.database.write() as connection:
+            change_head(connection, build=None)
+        for api in self.apis:
+            api.start()
+
+    def damage_model(self) -> None:
+        file = self.deployment.storage.model_file(self.deployment.head().version)
+        whole = file.read_bytes()
+        file.write_bytes(whole[:1000])
+        restart(self.apis[0])
+        self.expect_problem("is damaged", self.apis[:1])
+        file.write_bytes(whole)
 
     def kill_api(self) -> None:
         restart(self.random.choice(self.apis))
@@ -181,7 +261,8 @@ class Harness:
     def recover(self) -> None:
         def caught_up(api: Api) -> bool:
             status = api.client.get("/status").json()
-            return status.get("lag") == 0 and status["model"] == self.deployment.head().version
+            serves = status["model"] == self.deployment.head().version
+            return serves and status["lag"] == 0 and status["ready"] and not status["problem"]
 
         until(lambda: all(map(caught_up, self.apis)), 90, Exception)
 
@@ -189,8 +270,9 @@ class Harness:
         """Returns the seconds from the fault's end to full service."""
         with self.traffic.flowing():
             time.sleep(self.random.uniform(0.1, 0.5))
+            self.ended = None  # A fault that goes on waiting after its cause is over sets this itself.
             self.faults[name]()
-            ended = time.monotonic()
+            ended = self.ended or time.monotonic()
             time.sleep(0.3)
         self.recover()
         seconds = time.monotonic() - ended
@@ -215,16 +297,27 @@ def run(shape: str, faults: int | list[str], seed: int, log: Path | None = None)
         for name in faults:
             recoveries.setdefault(name, []).append(round(harness.suffer(name), 1))
         acknowledged, statuses = len(harness.traffic.acknowledged), harness.traffic.statuses
-    return {"faults": len(faults), "acknowledged": acknowledged, "statuses": statuses, "recoveries": recoveries}
+    return {
+        "faults": len(faults),
+        "acknowledged": acknowledged,
+        "statuses": statuses,
+        "recoveries": recoveries,
+        "shown": harness.shown,
+    }
 
 
 def rows(shapes: list[str], faults: int, seed: int, log: Path | None) -> Iterator[list[object]]:
     yield ["Shape", "Faults survived", "Events acknowledged", "Requests: 200, 503, no answer", "Slowest recovery"]
+    # The proxied shape takes a fifth as many, since its faults last up to a minute.
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:  # most of the time goes in waiting
-        runs = {shape: pool.submit(run, shape, faults // len(shapes), seed, log) for shape in shapes}
+        runs = {
+            shape: pool.submit(run, shape, faults // len(shapes) // (5 if shape == "proxied" else 1), seed, log)
+            for shape in shapes
+        }
     for shape, result in ((shape, each.result()) for shape, each in runs.items()):
         print(shape, result, file=sys.stderr, flush=True)
         seconds, name = max((max(each), name) for name, each in result["recoveries"].items())
+        assert seconds < RECOVERY_SECONDS, f"after '{name}' service took {seconds} s to resume"
         statuses = "; ".join(f"{result['statuses'][status]:,}" for status in (200, 503, "no answer"))
         yield [SHAPES[shape], result["faults"], f"{result['acknowledged']:,}", statuses, f"{seconds} s ({name})"]
 

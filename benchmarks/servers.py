@@ -12,16 +12,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import urlsplit
 
 import psutil
 import psycopg
 import redis
 
 OWN = Path(__file__).parent.parent / ".servers" / "bin"
+GUARDED_USER = "guarded"
 
 
 def program(*names: str) -> str:
-    folders = [str(OWN), *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True), os.environ["PATH"]]
+    folders = [
+        str(OWN),
+        *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True),
+        os.environ["PATH"],
+        "/usr/sbin",
+    ]
     for name in names:
         if found := shutil.which(name, path=os.pathsep.join(folders)):
             return found
@@ -194,12 +201,11 @@ def redis_cluster() -> Iterator[Cluster]:
 
 class Postgres(Process):
     def __init__(self, folder: str, *, durable: bool) -> None:
-        # PostgreSQL will not run as root.
-        user: dict[str, Any] = {"user": "nobody", "cwd": folder} if os.geteuid() == 0 else {}
-        if user:
-            shutil.chown(folder, "nobody")
+        user = _unprivileged(folder)
         create = [program("initdb"), "-D", f"{folder}/data", "-U", "cpdg", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(create, check=True, capture_output=True, **user)
+        rules = Path(folder, "data", "pg_hba.conf")
+        rules.write_text(f"host all {GUARDED_USER} 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
         self.port = free_port()
         self.url = f"postgresql://cpdg@127.0.0.1:{self.port}"
         listen = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", *([] if durable else ["-F"])]
@@ -218,8 +224,12 @@ class Postgres(Process):
         self.child.send_signal(3)
         self.child.wait()
 
-    def new_database(self) -> str:
-        self.run(f"CREATE DATABASE {(name := f'd{uuid.uuid4().hex}')}")
+    def new_database(self, options: str = "", password: str | None = None) -> str:
+        """With a password, the URL names a user who needs it, but does not hold it."""
+        self.run(f"CREATE DATABASE {(name := f'd{uuid.uuid4().hex}')} {options}")
+        if password:
+            self.run(f"CREATE USER {GUARDED_USER} SUPERUSER PASSWORD '{password}'")
+            return f"{self.url.replace('cpdg', GUARDED_USER)}/{name}"
         return f"{self.url}/{name}"
 
 
@@ -237,7 +247,52 @@ def s3_server() -> Iterator[dict[str, str]]:
     port = free_port()
     endpoint, key = f"http://127.0.0.1:{port}", "local"
     with Process([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL):
-        until(lambda: socket.create_connection(("127.0.0.1", port)).close() or True, tolerate=OSError)
+        _await_port(port)
         s3fs.S3FileSystem(endpoint_url=endpoint, key=key, secret=key).mkdir("models")
         credentials = {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": key, "AWS_EC2_METADATA_DISABLED": "true"}
         yield {"CPDG_MODELS_URL": "s3://models/cpdg", "AWS_ENDPOINT_URL": endpoint, **credentials}
+
+
+def _unprivileged(folder: str) -> dict[str, Any]:
+    """Options for a server that will not run as root."""
+    if os.geteuid():
+        return {}
+    shutil.chown(folder, "nobody")
+    return {"user": "nobody", "cwd": folder}
+
+
+def _await_port(port: int) -> None:
+    until(lambda: socket.create_connection(("127.0.0.1", port)).close() or True, tolerate=OSError)
+
+
+@contextlib.contextmanager
+def pgbouncer(database_url: str) -> Iterator[str]:
+    """In transaction mode, with fewer connections than it has clients. Yields the URL through it."""
+    url, port = urlsplit(database_url), free_port()
+    with TemporaryDirectory() as folder:
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={url.port} user={url.username}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\n"
+        )
+        with Process(
+            [program("pgbouncer"), f"{folder}/pgbouncer.ini"], stderr=subprocess.DEVNULL, **_unprivileged(folder)
+        ):
+            _await_port(port)
+            yield database_url.replace(f":{url.port}/", f":{port}/")
+
+
+@contextlib.contextmanager
+def nginx(locations: str) -> Iterator[str]:
+    """Yields its URL."""
+    port = free_port()
+    with TemporaryDirectory() as folder:
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        paths = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+        Path(folder, "nginx.conf").write_text(
+            f"daemon off; master_process off; pid {folder}/pid; events {{}}"
+            f"http {{ access_log off; {paths} server {{ listen 127.0.0.1:{port}; {locations} }} }}"
+        )
+        with Process([program("nginx"), "-p", folder, "-e", f"{folder}/errors", "-c", f"{folder}/nginx.conf"]):
+            _await_port(port)
+            yield f"http://127.0.0.1:{port}"

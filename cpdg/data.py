@@ -1,13 +1,13 @@
 """Commands that move data in and out."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-from cpdg.output import file_lines, progress, report
+from cpdg.output import counted, file_lines, progress, report
 from cpdg.shared import Json, open_log, reads_files
 
 
@@ -64,7 +64,7 @@ def export(
 
     with progress() as show:
         rows = exporter.export(*open_log(), what, file, k, exclude_seen, force, show)
-    report({"file": str(file), "rows": rows}, as_json, [f"Wrote {rows:,} rows to {file}"])
+    report({"file": str(file), "rows": rows}, as_json, [f"Wrote {counted(rows, 'row')} to {file}"])
 
 
 def imports(as_json: Json = False) -> None:
@@ -90,8 +90,9 @@ def events(
 ) -> None:
     """List the newest events, with their offsets."""
     from app.admin import show_events
+    from app.sql.database import LONG
 
-    with open_log()[1].read() as connection:
+    with open_log()[1].read(LONG) as connection:
         rows = show_events(connection, node, oldest, limit)
     lines = [
         "  ".join(filter(None, [f"{row['offset']:>10}", row["time"], row["src"], row["dst"], row["id"], row["label"]]))
@@ -102,12 +103,18 @@ def events(
 
 def labels(as_json: Json = False) -> None:
     """Count the labels by class."""
+    from app.sql.database import LONG
     from app.sql.standing import count_by_class
 
-    with open_log()[1].read() as connection:
+    with open_log()[1].read(LONG) as connection:
         counts = count_by_class(connection)
     lines = [f"{count:>12,}  {name}" for name, count in counts.items()]
     report({"classes": counts}, as_json, lines or ["There are no labels."])
+
+
+def _copied_lines(did: str, counts: dict[str, Any], where: str) -> list[str]:
+    summary = f"{did} {counted(counts['events'], 'event')} and {counted(counts['versions'], 'version')}{where}"
+    return [summary, *(f"Left out, as {reason}" for reason in counts.get("left_out", ()))]
 
 
 def backup(folder: Annotated[Path, Argument(help="A new folder.")], as_json: Json = False) -> None:
@@ -116,7 +123,7 @@ def backup(folder: Annotated[Path, Argument(help="A new folder.")], as_json: Jso
 
     with progress() as show:
         counts = back_up(*open_log(), folder, show)
-    report(counts, as_json, [f"Backed up {counts['events']:,} events and {counts['versions']} versions to {folder}"])
+    report(counts, as_json, _copied_lines("Backed up", counts, f" to {folder}"))
 
 
 def restore(folder: Annotated[Path, Argument(help="Made by `cpdg backup`.")], as_json: Json = False) -> None:
@@ -125,4 +132,4 @@ def restore(folder: Annotated[Path, Argument(help="Made by `cpdg backup`.")], as
 
     with progress() as show:
         counts = backup.restore(*open_log(), folder, show)
-    report(counts, as_json, [f"Restored {counts['events']:,} events and {counts['versions']} versions"])
+    report(counts, as_json, _copied_lines("Restored", counts, ""))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from cpdg.output import report
+from cpdg.output import counted, report
 from cpdg.shared import Json, open_log
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ def _erase(remove: "Callable[[Connection], dict[str, int]]", as_json: bool) -> N
     from app import admin
 
     gone = admin.erase(*open_log(), remove)
-    lines = [f"Erased {gone['events']:,} of the events and {gone['labels']:,} of the labels that came later."]
+    lines = [f"Erased {counted(gone['events'], 'event')} and {counted(gone['labels'], 'later label')}."]
     if held := gone.get("labels_held"):
         lines.append(f"Labels on those events are kept, {held:,} in all. They count again if their events return.")
     report(gone, as_json, [*lines, "Retrain to clear the weights too."])

@@ -1,8 +1,9 @@
 """Commands that train, test and switch models."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -10,6 +11,9 @@ from app.errors import InvalidError
 from app.events.files.options import Options
 from cpdg.output import file_lines, metric_lines, progress, report, training_step
 from cpdg.shared import Changes, Json, open_log, parse_changes, reads_files
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 Preset = Literal["default", "paper"]
 
@@ -35,7 +39,10 @@ def train(
     report(
         {**job, **job["metrics"]},
         as_json,
-        [*metric_lines(job["metrics"]), job["note"] or f"{job['version']} is now the serving version."],
+        [
+            *metric_lines(job["metrics"]),
+            job["note"] or f"{job['version']} is activated, and servers switch to it by themselves.",
+        ],
     )
 
 
@@ -101,35 +108,45 @@ def evaluate(
 
 
 def models(as_json: Json = False) -> None:
-    """List the versions."""
+    """List the versions. A star marks the chosen one."""
     from app.admin import show_versions
+    from app.sql import leases
 
     with open_log()[1].read() as connection:
-        versions = show_versions(connection)
+        server = leases.holder_report(connection, leases.UPDATER)
+        versions = show_versions(connection, server and server.get("model"))
     lines = []
     for version in versions:
         classes = version["metrics"].get("classify", {}).get("auc")
         links = version["metrics"].get("link", {}).get("ap")
-        figures = "  ".join(
-            f"{name} {value:.4f}" for name, value in (("link AP", links), ("class AUC", classes)) if value
+        facts = [f"{name} {value:.4f}" for name, value in (("link AP", links), ("class AUC", classes)) if value]
+        facts += ["serving"] * version["serving"]
+        lines.append(
+            f"{'*' if version['active'] else ' '} {version['version']:<6}{version['created'][:19]}  {'  '.join(facts)}"
         )
-        lines.append(f"{'*' if version['active'] else ' '} {version['version']:<6}{version['created'][:19]}  {figures}")
-    report({"models": versions}, as_json, lines or ["No model has been trained."])
+    problem = server and server.get("problem")
+    notes = [f"Problem: {problem}"] if problem else ["No server is running."] * (server is None)
+    report(
+        {"models": versions, "problem": problem}, as_json, [*lines, *notes] if lines else ["No model has been trained."]
+    )
+
+
+def _activate(choose: "Callable[[Connection], str]", as_json: bool) -> None:
+    from app import admin
+    from app.storage import Storage
+
+    settings, database = open_log()
+    name = admin.activate(database, Storage.of(settings), choose)
+    report({"version": name}, as_json, [f"{name} is activated. `cpdg models` shows when it is serving."])
 
 
 def activate(version: Annotated[str, Argument(help="Such as v3.")], as_json: Json = False) -> None:
     """Make a version the one that serves."""
-    from app.sql import versions
-
-    with open_log()[1].write() as connection:
-        versions.activate(connection, version)
-    report({"version": version}, as_json, [f"{version} is now the serving version."])
+    _activate(lambda _: version, as_json)
 
 
 def rollback(as_json: Json = False) -> None:
     """Go back to the version that served before."""
     from app.sql import versions
 
-    with open_log()[1].read() as connection:
-        previous = versions.previous(connection)
-    activate(previous, as_json)
+    _activate(versions.previous, as_json)

@@ -14,6 +14,10 @@ def report(result: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> No
     print(json.dumps(result) if as_json else "\n".join(map(harmless, lines)))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def harmless(text: str) -> str:
     """Ids and labels must not be able to steer a terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
@@ -119,6 +123,8 @@ def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield from _class_lines(classes)
     else:
         yield f"No classifier: {metrics['no_classifier']}."
+    if unused := metrics["speed"].get("unused_gpu"):
+        yield f"It trained on the CPU: {unused}."
     rates = "; pre-training {pretrain_events_per_s:,.0f} and fine-tuning {finetune_events_per_s:,.0f} events a second"
     yield ("{seconds:.0f} s on {device}" + rates * ("link" in metrics)).format_map(metrics["speed"])
 

@@ -1,5 +1,6 @@
 """Starts uvicorn, and keeps a trainer running beside it."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -12,6 +13,7 @@ import uvicorn
 
 from app.errors import InvalidError
 from app.housekeeping import open_database
+from app.memory.sharing import refuse_another_store
 from app.scratch import scratch_folder
 from app.settings import Settings, is_loopback
 
@@ -54,10 +56,11 @@ def run_server(settings: Settings, host: str, port: int, workers: int, *, traine
     if workers > 1 and not settings.redis_url:
         raise InvalidError("several workers must share node memory: set CPDG_REDIS_URL, or use one")
     check_address(host, port)
-    open_database(settings).close()  # so that a wrong URL or a newer format is one clear line
+    with contextlib.closing(open_database(settings)) as database:  # Done here, so that a refusal is one clear line.
+        asyncio.run(refuse_another_store(settings, database))
     settings.admin_secret()
     key = "CPDG_ADMIN_KEY" if settings.admin_key else settings.admin_key_file
-    print(f"CPDG is starting at http://{host}:{port}; the admin key is in {key}", file=sys.stderr)
+    print(f"CPDG is starting at http://{host}:{port}{settings.root_path}; the admin key is in {key}", file=sys.stderr)
 
     os.environ.update(settings.environment(), PYTHONSAFEPATH="1")
     with contextlib.ExitStack() as stack:
@@ -76,6 +79,7 @@ def run_server(settings: Settings, host: str, port: int, workers: int, *, traine
             server_header=False,
             proxy_headers=False,
             ws="none",
+            timeout_keep_alive=settings.keep_alive_seconds,
             timeout_graceful_shutdown=DRAIN_SECONDS,
             timeout_worker_healthcheck=60,
         )

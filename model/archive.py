@@ -1,20 +1,40 @@
-"""Arrays and a JSON description as one safetensors file. Nothing in it can run code when it is loaded."""
+"""Arrays and a JSON description as one safetensors file, with a checksum. Loading it can run no code."""
 
 import json
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from xxhash import xxh3_128
 
+from model.errors import DamagedError
 from model.events import Array
 
 MODEL_FORMAT, SNAPSHOT_FORMAT = 2, 1
 
 
+def _checksum(arrays: dict[str, Array]) -> Array:
+    digest = xxh3_128()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
 def pack(arrays: dict[str, Array], about: dict[str, Any]) -> bytes:
-    return safetensors.numpy.save({**arrays, "about": np.frombuffer(json.dumps(about).encode(), np.uint8)})
+    arrays = {**arrays, "about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    return safetensors.numpy.save({**arrays, "checksum": _checksum(arrays)})
 
 
 def unpack(data: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
-    arrays = safetensors.numpy.load(data)
-    return arrays, json.loads(arrays.pop("about").tobytes())
+    """Files of format 1 may have no checksum. Those are checked only for their length and their description."""
+    try:
+        arrays = safetensors.numpy.load(data)
+        checksum = arrays.pop("checksum", None)
+        sound = checksum is None or np.array_equal(checksum, _checksum(arrays))
+        about = json.loads(arrays.pop("about").tobytes())
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        raise DamagedError("it is cut short, or is not a CPDG file") from None
+    if not sound or (checksum is None and about["format"] > 1):
+        raise DamagedError("its checksum does not match")
+    return arrays, about

@@ -13,6 +13,10 @@ class FormatError(CpdgError):
     """Stored data was written by a newer release."""
 
 
+class DamagedError(CpdgError):
+    """A stored file is missing, or is not as it was written."""
+
+
 def check_format(what: str, found: int, supported: int) -> None:
     if found > supported:
         raise FormatError(f"{what} has format {found}, but this release reads up to {supported}: upgrade cpdg")

@@ -1,5 +1,6 @@
 """A whole model: its weights, and what it learned of its log. Losses, the evaluator and the routes all call it."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,6 +83,14 @@ class Predictor(nn.Module):
         self.class_head = ClassHead(self.config, self.columns, len(question.classes)).to(self.nodes.device)
         logits = torch.tensor(question.newcomer, device=self.nodes.device).log() if question.newcomer else None
         self.register_buffer("newcomer_logits", logits, persistent=False)
+
+    def copy(self) -> "Predictor":
+        """A deep copy parts a GRU's weights, which cuDNN wants in one block and would warn of at every step."""
+        twin = copy.deepcopy(self)
+        for module in twin.modules():
+            if isinstance(module, nn.GRU):
+                module.flatten_parameters()
+        return twin
 
     def table(self, window: int = MAX_WINDOW) -> Table:
         return Table(self.known, self.memory.size, self.nodes.device, window)

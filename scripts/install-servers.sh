@@ -2,13 +2,15 @@
 # Gets the programs that the tests start, and any others named as arguments, unless they are already there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-PATH="$PWD/.servers/bin:$PATH$(printf ':%s' /usr/lib/postgresql/*/bin)"
+PATH="$PWD/.servers/bin:$PATH:/usr/sbin$(printf ':%s' /usr/lib/postgresql/*/bin)"
 
 has() { for name in "$@"; do command -v "$name" >/dev/null && return; done; return 1; }
 
 missing=()
 has redis-server || missing+=(redis-server)
 has initdb || missing+=(postgresql)
+has pgbouncer || missing+=(pgbouncer)
+has nginx || missing+=(nginx)
 has openssl || missing+=(openssl)
 has chromium chromium-browser google-chrome || missing+=(chromium)
 for name in "$@"; do has "$name" || missing+=("$name"); done

@@ -5,9 +5,12 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
+import httpx2
 import numpy as np
 import torch
+import uvicorn
 from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
@@ -23,7 +26,7 @@ from app.sql.database import Database
 from app.sql.head import read_head
 from app.sql.log import read_dataset
 from app.storage import Storage
-from benchmarks.servers import until
+from benchmarks.servers import free_port, until
 from benchmarks.streams import shop
 from cpdg.cli import cli
 from model.events import UNSTATED, node_keys
@@ -93,6 +96,20 @@ class Deployment:
             if wait and self.head().version:
                 self.await_version(client)
             yield client
+
+    @contextlib.contextmanager
+    def listen(self, port=None):
+        """Serves on a real socket, from a thread of this process. Yields the port and a client."""
+        port = port or free_port()
+        server = uvicorn.Server(uvicorn.Config(create_app(self.settings), port=port, log_level="warning", ws="none"))
+        (thread := threading.Thread(target=server.run)).start()
+        try:
+            until(lambda: server.started)
+            with httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as client:
+                yield port, client
+        finally:
+            server.should_exit = True
+            thread.join()
 
     def await_version(self, client):
         head = self.head()

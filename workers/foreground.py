@@ -1,5 +1,6 @@
 """Trains for someone who is waiting. It is a job like any other, which this process takes itself."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -7,25 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from app.admin import Retrain, request_training
-from app.errors import InvalidError
+from app.errors import InvalidError, UnavailableError
 from app.settings import Settings
 from app.sql import jobs
 from app.sql.database import Database
-from model.errors import TrainingError
+from model.errors import DamagedError, TrainingError
 from model.training.watch import Progress
 from workers.supervisor import POLL_SECONDS, supervise
 
 
 def _encoder(path: Path) -> Any:
-    from safetensors import SafetensorError
-
     from model.version import load_model
 
     path = path / "pretrained.safetensors" if path.is_dir() else path
     try:
         return str(path.resolve()), load_model(path.read_bytes())[0].config
-    except (SafetensorError, KeyError):
-        raise InvalidError(f"{path} is not a CPDG model") from None
+    except (DamagedError, KeyError):
+        raise InvalidError(f"{path} is damaged, or is not a CPDG model") from None
 
 
 def train_now(
@@ -42,7 +41,7 @@ def train_now(
 
     def follow(job: jobs.Job) -> None:
         if job.state in jobs.OPEN:
-            show(job.progress or asdict(Progress("starting")))
+            show(job.progress or asdict(Progress(job.note or "starting")))
 
     try:
         while job.state in jobs.OPEN:
@@ -51,7 +50,8 @@ def train_now(
             else:  # a worker is already doing the same
                 follow(job)
                 time.sleep(POLL_SECONDS)
-            with database.write() as connection:
+            lease = None
+            with contextlib.suppress(UnavailableError), database.write() as connection:
                 lease, job = jobs.claim(connection, job.id, settings.lease_seconds), jobs.get(connection, job.id)
     except KeyboardInterrupt:
         if lease:

@@ -20,7 +20,8 @@ from app.sql.log import read_dataset
 from app.storage import Storage
 from app.telemetry import configure_logs
 from model.config import Config
-from model.errors import CpdgError
+from model.devices import usable_gpus
+from model.errors import CpdgError, DamagedError
 from model.predictor import Taught
 from model.training.pipeline import train
 from model.training.ranks import agreed
@@ -41,8 +42,8 @@ def attempt(settings: Settings, database: Database, number: int, lease: Lease, *
     serving, encoder, source = None, job.request["encoder"], None
     try:
         serving = Taught(*storage.load_model(name)) if name else None
-    except FileNotFoundError:
-        log.warning("serving_version_missing", version=name)
+    except DamagedError as error:
+        log.warning("serving_version_damaged", version=name, error=str(error))
     if "version" in encoder:
         source = Taught(*storage.load_model(encoder["version"], pretrained=True))
     elif encoder:
@@ -75,7 +76,7 @@ def main(number: int, epoch: int) -> int:
     os.nice(10)  # the API may share these cores
     configure_logs()
     if "RANK" in os.environ and "TORCHELASTIC_RUN_ID" in os.environ:
-        if on_gpu := torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]):
+        if on_gpu := usable_gpus() >= int(os.environ["LOCAL_WORLD_SIZE"]):
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     settings = Settings.load()
@@ -86,7 +87,13 @@ def main(number: int, epoch: int) -> int:
             attempt(
                 settings, database, number, lease, leads=not distributed.is_initialized() or not distributed.get_rank()
             )
-        except (UnavailableError, LeaseLostError):
+        except UnavailableError as error:
+            log.warning("job_put_off", job=number, error=str(error))
+            with database.write() as connection:
+                lease.renew(connection)
+                jobs.change(connection, number, note=str(error))
+            raise
+        except LeaseLostError:
             raise
         except Exception as error:
             if distributed.is_initialized() and type(error) is RuntimeError and "allocate" not in str(error):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from upath import UPath
 
 from app.errors import UnavailableError
@@ -13,6 +14,8 @@ from app.sql import jobs
 from app.sql.database import Database
 from app.sql.leases import Lease, LeaseLostError
 from app.storage import Storage
+from model.archive import MODEL_FORMAT, pack, unpack
+from model.errors import DamagedError
 from model.training.watch import Progress, Watch
 
 PAUSE_SECONDS = 0.5
@@ -45,7 +48,13 @@ class JobWatch(Watch):
         return self.storage.job_folder(self.job.id) / f"{self.job.offset}-{self.job.erasures}-{stage}.safetensors"
 
     def keep(self, stage: str, epoch: Callable[[], bytes]) -> None:
-        self.storage.write(self._file(stage), epoch())
+        self.storage.write(
+            self._file(stage), pack({"epoch": np.frombuffer(epoch(), np.uint8)}, {"format": MODEL_FORMAT})
+        )
 
     def kept(self, stage: str) -> bytes | None:
-        return self._file(stage).read_bytes() if self._file(stage).exists() else None
+        """A damaged one only means that the stage begins again."""
+        try:
+            return self.storage.read(self._file(stage), unpack)[0]["epoch"].tobytes()
+        except DamagedError:
+            return None

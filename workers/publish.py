@@ -1,13 +1,15 @@
 """Makes a trained model a version, and decides whether it should serve."""
 
+import contextlib
 from dataclasses import asdict
 
+from app.errors import UnavailableError
 from app.events.expected import Expected
 from app.events.times import now
 from app.housekeeping import drop_unregistered
 from app.settings import Settings
 from app.sql import jobs, versions
-from app.sql.database import Database
+from app.sql.database import LONG, Database
 from app.sql.head import lock_head, next_number
 from app.sql.leases import Lease, LeaseLostError
 from app.sql.standing import count_by_class
@@ -43,7 +45,7 @@ def publish(
     storage, model, pretrained = Storage.of(settings), trained.model, trained.pretrained
     with database.write() as connection:
         name = f"v{next_number(connection, 'last_version')}"
-    with database.read() as connection:
+    with database.read(LONG) as connection:
         labelled = count_by_class(connection) if serving and serving.question else {}
     classes = model.predictor.question.classes if model.predictor.question else []
     reasons = objections(trained, serving, labelled) if job.request["activate"] == "auto" else []
@@ -78,5 +80,6 @@ def publish(
     except (LeaseLostError, OSError):
         storage.remove(storage.root / name)
         raise
-    storage.drop_snapshots(name, (erasures, 0))
-    drop_unregistered(database, storage)
+    with contextlib.suppress(UnavailableError):  # The next trainer to start tidies up as well.
+        storage.drop_snapshots(name, (erasures, 0))
+        drop_unregistered(database, storage)

@@ -6,11 +6,11 @@ import structlog
 from sqlalchemy import Connection
 
 from app.admin import Retrain, request_training
-from app.errors import UnavailableError
 from app.events.times import now
 from app.housekeeping import open_database
+from app.loops import Failures
 from app.settings import Settings
-from app.sql import jobs
+from app.sql import jobs, leases
 from app.sql.database import Database
 from app.sql.head import read_head
 from model.events import SECOND
@@ -52,13 +52,18 @@ def work_once(settings: Settings, database: Database) -> None:
 
 
 def work(settings: Settings) -> None:
-    database, said = open_database(settings, remote=True), None
+    database, failures, announced = open_database(settings, remote=True), Failures("trainer"), 0.0
     log.info("trainer_waiting")
     while True:
         try:
+            if time.monotonic() > announced + settings.lease_seconds / 3:
+                with database.write() as connection:
+                    report = {"error": failures.error, "retries": failures.retries}
+                    pause = failures.longest_pause if failures.error else 0
+                    leases.announce(connection, leases.TRAINER, settings.lease_seconds + pause, report)
+                announced = time.monotonic()
             work_once(settings, database)
-            said = None
-        except UnavailableError as error:
-            if said != (said := str(error)):
-                log.warning("trainer_retrying", error=said)
+            failures.clear()
+        except Exception as error:
+            time.sleep(failures.note(error))
         time.sleep(POLL_SECONDS)

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Request
 from pydantic import Field, TypeAdapter
-from starlette.exceptions import HTTPException
 
 from app import limits
-from app.errors import MediaTypeError, OverloadedError, TooLargeError
+from app.api.examples import Examples, for_body
+from app.errors import MediaTypeError, OverloadedError, TooLargeError, TooSlowError
 from app.service import Service
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ async def read_body(request: Request) -> bytes:
                     raise OverloadedError("too many large requests are arriving at once; try again shortly")
                 chunks.append(chunk)
     except TimeoutError:
-        raise HTTPException(408, f"a body must arrive within {limits.SECONDS_TO_SEND_A_BODY} seconds") from None
+        raise TooSlowError(f"a body must arrive within {limits.SECONDS_TO_SEND_A_BODY} seconds") from None
     finally:
         Budget.used -= size
     if size and media_type(request) != JSON:
@@ -71,8 +71,8 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
 class Body(Generic[T]):
     """A JSON body, validated straight from its bytes."""
 
-    def __init__(self, kind: type[T], *, required: bool = True) -> None:
-        self.adapter, self.required = TypeAdapter(kind), required
+    def __init__(self, kind: type[T], examples: Examples, *, required: bool = True) -> None:
+        self.adapter, self.examples, self.required = TypeAdapter(kind), for_body(examples), required
 
     async def read(self, request: Request) -> T:
         return self.adapter.validate_json(await read_body(request) or (b"" if self.required else b"{}"))
@@ -82,7 +82,7 @@ class Body(Generic[T]):
         return {
             "requestBody": {
                 "required": self.required,
-                "content": {JSON: {"schema": _inlined(schema, schema.pop("$defs", {}))}},
+                "content": {JSON: {"schema": _inlined(schema, schema.pop("$defs", {})), "examples": self.examples}},
             }
         }
 
@@ -90,8 +90,8 @@ class Body(Generic[T]):
 class OneOrMany(Generic[T]):
     """A JSON object, or an array of them. A union would report each mistake twice."""
 
-    def __init__(self, one: TypeAdapter[T], kind: Any) -> None:
-        self.one = one
+    def __init__(self, one: TypeAdapter[T], kind: Any, examples: Examples) -> None:
+        self.one, self.examples = one, for_body(examples)
         self.many: TypeAdapter[list[T]] = TypeAdapter(
             Annotated[list[kind], Field(max_length=limits.EVENTS_A_REQUEST, fail_fast=True)]
         )
@@ -100,8 +100,10 @@ class OneOrMany(Generic[T]):
         body = (await read_body(request)).lstrip()
         return self.many.validate_json(body) if body.startswith(b"[") else [self.one.validate_json(body)]
 
-    def openapi(self, *also: str) -> dict[str, Any]:
+    def openapi(self, stream: str | None = None) -> dict[str, Any]:
         one = self.one.json_schema()
         schema = {"anyOf": [one, {"type": "array", "items": one, "maxItems": limits.EVENTS_A_REQUEST}]}
-        content = {JSON: {"schema": schema}} | {kind: {"schema": {"type": "string"}} for kind in also}
+        content = {JSON: {"schema": schema, "examples": self.examples}}
+        if stream:
+            content[NDJSON] = {"schema": {"type": "string"}, "examples": for_body({"An event on each line": stream})}
         return {"requestBody": {"required": True, "content": content}}

@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
 from app import limits
+from app.api import examples
 from app.api.bodies import Body, service_of
-from app.api.parameters import Answered, QueryId, QueryTime, TimedBody, about, moment
+from app.api.parameters import Answered, QueryNode, QueryTime, TimedBody, about, moment
 from app.events.schema import Event, Id
 from app.serving.answers import class_probabilities, question_of
 from app.serving.queries import Answer
@@ -52,7 +53,7 @@ class Subjects(TimedBody):
         return self
 
 
-SUBJECTS = Body(Subjects)
+SUBJECTS = Body(Subjects, examples.SUBJECTS)
 
 
 def _verdict(classes: list[str], probabilities: list[float]) -> Verdict:
@@ -68,7 +69,7 @@ def _one(answer: Answer) -> Classified:
 
 
 @router.get("/classify")
-async def classify(request: Request, node: QueryId, time: QueryTime = None) -> Classified:
+async def classify(request: Request, node: QueryNode, time: QueryTime = None) -> Classified:
     """Calibrated probabilities, and the question that they answer."""
     service = service_of(request)
     nodes = await service.active.read_ids("node", [node])

@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from app.api.parameters import check_names
+from app.api.prefix import route_path
 from app.api.problems import REFUSALS, problem_of
 
 BUSIEST = {"/score", "/classify", "/embedding", "/events"}
@@ -51,7 +52,7 @@ class Direct:
         self.calls = {(method, route.path): _Call(route) for route in chosen for method in route.methods or ()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not (call := self.calls.get((scope.get("method", ""), scope.get("path", "")))):
+        if not (call := self.calls.get((scope.get("method", ""), route_path(scope)))):
             return await self.app(scope, receive, send)
         scope["route"] = call.route
         try:

@@ -15,11 +15,16 @@ from app.api import admin, classes, events, health, links, problems
 from app.api.direct import Direct
 from app.api.guard import Guard
 from app.api.parameters import refuse_unknown_parameters
+from app.api.prefix import Prefix
 from app.service import Service
 from app.settings import Settings
 from app.telemetry import configure_logs
 
 CONSOLE = Path(__file__).parent.parent / "console"
+DESCRIPTION = (
+    "Every example runs as given. One that would change something has `dry_run` set to true: "
+    "set it to false to do it for real. For the admin calls, press Authorize and give the admin key."
+)
 CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
 
 
@@ -40,6 +45,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         lifespan=lifespan,
         responses=problems.RESPONSES,
         redirect_slashes=False,
+        description=DESCRIPTION,
     )
     for subject in (links, classes, events, health, admin):
         app.include_router(subject.router, dependencies=[Depends(refuse_unknown_parameters)])
@@ -52,6 +58,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     problems.install(app)
     app.add_middleware(Direct, routes=[*links.router.routes, *classes.router.routes, *events.router.routes])
     app.add_middleware(Guard, settings=settings)
+    if settings.root_path:
+        app.add_middleware(Prefix, prefix=settings.root_path)
     _complete_schema(app)
     return app
 

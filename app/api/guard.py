@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import limits
+from app.api.prefix import route_path
 from app.api.problems import problem
 from app.errors import ForbiddenError, OverloadedError, ServiceError, UnauthorisedError
 from app.settings import Settings, is_loopback
@@ -16,6 +17,7 @@ from app.telemetry import REQUEST_SECONDS
 
 OPEN_PATHS = frozenset({"/", "/docs", "/docs/oauth2-redirect", "/openapi.json", "/health/live", "/health/ready"})
 OPEN_FOLDERS = ("/console/", "/static-offline-docs/")
+ALWAYS_REACHABLE = ("/status", "/metrics", "/admin")  # An operator needs these most under overload.
 # By default nginx sends none of these, but it can be told by its HTTP/1.0, which no usual client speaks.
 PROXY_HEADERS = frozenset(
     b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-port x-forwarded-prefix "
@@ -45,7 +47,7 @@ class Guard:
     def check(self, path: str, headers: dict[bytes, bytes], http_version: str) -> None:
         if path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
             return
-        if self.in_progress > limits.REQUESTS_AT_ONCE:
+        if self.in_progress > limits.REQUESTS_AT_ONCE and not path.startswith(ALWAYS_REACHABLE):
             raise OverloadedError("too many requests are in progress; try again shortly")
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         key = key.strip() if scheme.lower() == b"bearer" else b""
@@ -53,11 +55,14 @@ class Guard:
             return
         if path.startswith("/admin"):
             raise UnauthorisedError(
-                "send the admin key as `Authorization: Bearer KEY`: CPDG_ADMIN_KEY, or admin.key in the data folder"
+                f"{'that key was refused: ' * bool(key)}send the admin key as `Authorization: Bearer KEY`. "
+                "It is CPDG_ADMIN_KEY, or in admin.key in the data folder"
             )
         if self.api_key:
             if not hmac.compare_digest(key, self.api_key):
-                raise UnauthorisedError("send the API key (CPDG_API_KEY) as `Authorization: Bearer KEY`")
+                raise UnauthorisedError(
+                    f"{'that key was refused: ' * bool(key)}send CPDG_API_KEY as `Authorization: Bearer KEY`"
+                )
         # With no key, being on this machine is the only credential, and a page in a browser must not borrow it.
         elif http_version == "1.0" or not PROXY_HEADERS.isdisjoint(headers):
             raise ForbiddenError("this request came through a proxy, and those need a key: set CPDG_API_KEY")
@@ -84,7 +89,7 @@ class Guard:
         try:
             try:
                 self.check(
-                    scope["path"].removeprefix(scope.get("root_path", "")),
+                    route_path(scope),
                     dict(scope["headers"]),
                     scope["http_version"],
                 )

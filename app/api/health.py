@@ -7,15 +7,15 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from app.api.bodies import service_of
 from app.sql.jobs import State
-from app.telemetry import Readings, exposition
+from app.telemetry import Gauge, exposition
 
 router = APIRouter(tags=["health"])
 
 
 @router.get("/status")
 async def status(request: Request) -> dict[str, Any]:
-    """The log's size, how much of it is applied, the serving version and its live accuracy."""
-    return await service_of(request).status()
+    """The log's size, how stale memory is, the version that answers, and any problem with its remedy."""
+    return await service_of(request).health.status()
 
 
 @router.get("/health/live")
@@ -26,22 +26,29 @@ async def live() -> dict[str, str]:
 
 @router.get("/health/ready")
 async def ready(request: Request) -> dict[str, str]:
-    """Queries can be answered; or 503, with the reason."""
-    await service_of(request).active.applied_offset()
+    """Queries can be answered from memory that is not stuck; or 503, with the reason."""
+    await service_of(request).health.require_ready()
     return {"status": "ready"}
 
 
 @router.get("/metrics", response_class=Response)
 async def metrics(request: Request) -> Response:
     """For Prometheus."""
-    now = await service_of(request).status()
-    gauges = {
-        ("cpdg_events", "Events in the log"): now["events"],
-        ("cpdg_updater_lag", "Log entries not yet applied to node memory"): now["lag"],
-        ("cpdg_in_order", "Whether node memory has taken all events in time order"): now["in_order"],
-        ("cpdg_ready", "Whether queries can be answered"): now["ready"],
-        ("cpdg_live_auc", "Link AUC on a sample of the newest events"): now["accuracy"]["live_auc"],
-        ("cpdg_test_auc", "The serving version's link AUC in its test"): now["accuracy"]["test_auc"],
-    }
-    readings = Readings(gauges, dict.fromkeys(get_args(State), 0) | now["jobs"])
-    return Response(exposition(readings), media_type=CONTENT_TYPE_LATEST)
+    now = await service_of(request).health.status()
+    failing = {name: loop["error"] is not None for name, loop in now["loops"].items()}
+    gauges = [
+        Gauge("cpdg_events", "Events in the log", now["events"]),
+        Gauge("cpdg_updater_lag", "Log entries not yet applied to node memory", now["lag"]),
+        Gauge("cpdg_stale_seconds", "Age of the oldest entry that node memory may lack", now["stale_seconds"]),
+        Gauge("cpdg_in_order", "Whether node memory has taken all events in time order", now["in_order"]),
+        Gauge("cpdg_ready", "Whether the readiness probe passes", now["ready"]),
+        Gauge("cpdg_problem", "Whether /status names a problem", now["problem"] is not None),
+        Gauge("cpdg_loop_failing", "Whether a background loop's last step failed", failing, "loop"),
+        Gauge("cpdg_serving", "The version that answers", {now["model"]: 1} if now["model"] else {}, "version"),
+        Gauge("cpdg_live_auc", "Link AUC on a sample of the newest events", now["accuracy"]["live_auc"]),
+        Gauge("cpdg_test_auc", "The serving version's link AUC in its test", now["accuracy"]["test_auc"]),
+        Gauge("cpdg_trainer", "Whether a trainer is running", now["trainer"]),
+        Gauge("cpdg_jobs", "Training jobs by state", dict.fromkeys(get_args(State), 0) | now["jobs"], "state"),
+        Gauge("cpdg_job_retries", "Times that a job was begun again after a passing fault", now["job_retries"]),
+    ]
+    return Response(exposition(gauges), media_type=CONTENT_TYPE_LATEST)

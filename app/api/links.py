@@ -7,8 +7,19 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from app import limits
+from app.api import examples
 from app.api.bodies import Body, service_of
-from app.api.parameters import Answered, QueryId, QueryIds, QueryTime, TimedBody, about, moment, split_lists
+from app.api.parameters import (
+    Answered,
+    QueryDestination,
+    QueryIds,
+    QueryNode,
+    QueryTime,
+    TimedBody,
+    about,
+    moment,
+    split_lists,
+)
 from app.events.schema import Id
 from app.serving.answers import embeddings, link_scores
 from app.serving.evidence import explained_score, neighbourhood
@@ -56,11 +67,13 @@ class Embedding(Answered):
     embedding: list[float]
 
 
-PAIRS, WANTED = Body(Pairs), Body(Wanted)
+PAIRS, WANTED = Body(Pairs, examples.PAIRS), Body(Wanted, examples.WANTED)
 
 
 @router.get("/score")
-async def score(request: Request, src: QueryId, dst: QueryId, time: QueryTime = None, explain: bool = False) -> Score:
+async def score(
+    request: Request, src: QueryNode, dst: QueryDestination, time: QueryTime = None, explain: bool = False
+) -> Score:
     """If `src` acts now, the probability that `dst`, and not one random destination, is its partner."""
     service = service_of(request)
     (src,), (dst,) = await service.active.read_ids("src", [src]), await service.active.read_ids("dst", [dst])
@@ -107,7 +120,7 @@ async def _recommend(request: Request, wanted: Wanted) -> Items:
 @router.get("/recommend")
 async def recommend(
     request: Request,
-    src: QueryId,
+    src: QueryNode,
     k: Annotated[Count, Query()] = 10,
     exclude_seen: bool = False,
     allow: QueryIds = None,
@@ -128,7 +141,7 @@ async def recommend_among(request: Request) -> Items:
 
 
 @router.get("/embedding")
-async def embedding(request: Request, node: QueryId, time: QueryTime = None) -> Embedding:
+async def embedding(request: Request, node: QueryNode, time: QueryTime = None) -> Embedding:
     """The link task's EIE-enhanced embedding. It is comparable only with those of the same version."""
     service = service_of(request)
     answer = await service.queries.ask(embeddings, await service.active.read_ids("node", [node]), 1, moment(time))
@@ -136,7 +149,7 @@ async def embedding(request: Request, node: QueryId, time: QueryTime = None) -> 
 
 
 @router.get("/neighbourhood")
-async def node_neighbourhood(request: Request, node: QueryId) -> dict[str, Any]:
+async def node_neighbourhood(request: Request, node: QueryNode) -> dict[str, Any]:
     """A node's activity and its newest partners, each with a few of its own."""
     active = service_of(request).active
     (node,) = await active.read_ids("node", [node])

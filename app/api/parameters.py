@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
 from app import limits
+from app.api import examples
 from app.errors import InvalidError
 from app.events.schema import Moment
 from app.events.times import parse_time
@@ -20,7 +21,15 @@ from app.sql.spelling import stored_as_written
 
 ZONE_SPACE = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)|(?<=\.\d{3}) |(?<=\.\d{6}) ")
 
-QueryId = Annotated[str, Query(min_length=1, max_length=limits.ID_LENGTH)]
+QueryNode = Annotated[
+    str, Query(min_length=1, max_length=limits.ID_LENGTH, openapi_examples=examples.one(examples.SOURCE))
+]
+QueryDestination = Annotated[
+    str, Query(min_length=1, max_length=limits.ID_LENGTH, openapi_examples=examples.one(examples.DESTINATION))
+]
+DryRun = Annotated[
+    bool, Query(description="Tell what would happen, and change nothing", openapi_examples=examples.one(True))
+]
 QueryIds = Annotated[list[str] | None, Query(description="Repeat it for each id, or separate them with commas")]
 QueryTime = Annotated[str | None, Query(max_length=64, description="ISO 8601, or Unix seconds or milliseconds")]
 

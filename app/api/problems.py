@@ -17,6 +17,12 @@ from model.errors import CpdgError
 
 MEDIA_TYPE = "application/problem+json"
 ERRORS_LISTED = 100
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
 
 
 class Problem(TypedDict):
@@ -33,10 +39,9 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def problem(status: int, detail: str, headers: dict[str, str] | None = None, **more: Any) -> JSONResponse:
-    advice = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}.get(status, {})
     detail = detail.encode(errors="replace").decode()
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail, **more}
-    return JSONResponse(body, status, advice | (headers or {}), MEDIA_TYPE)
+    return JSONResponse(body, status, HEADERS.get(status, {}) | (headers or {}), MEDIA_TYPE)
 
 
 REFUSALS = (CpdgError, RequestValidationError, ValidationError, HTTPException, ClientDisconnect)

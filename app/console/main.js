@@ -1,55 +1,66 @@
-// Picks the page from the address, and keeps it fresh.
+// The frame of every page: the service's state, the key, and the page that the address names.
 
-import { call, key } from "./api.js";
-import { nodeAddress } from "./dom.js";
-import { showNode } from "./node.js";
-import { showOverview } from "./overview.js";
+import { call, usePolling } from "./api.js";
+import { NodePage } from "./node.js";
+import { Overview } from "./overview.js";
+import { nodeAddress, sentence } from "./parts.js";
+import { html, render, useEffect, useState } from "./vendor/preact.js";
 
-const PAUSE = 1000;
-const REFUSAL_SHOWN = 6000;
-const element = (id) => document.getElementById(id);
-let refusedUntil = 0;
-
-function notify(text) {
-  element("notice").textContent = text;
-  element("notice").hidden = !text;
+function useNodeInAddress() {
+  const read = () => new URLSearchParams(location.hash.slice(1)).get("node");
+  const [node, setNode] = useState(read);
+  useEffect(() => addEventListener("hashchange", () => setNode(read())), []);
+  return node;
 }
 
-const act = (path) => () =>
-  call(path, "POST").then(refresh, (error) => {
-    refusedUntil = Date.now() + REFUSAL_SHOWN;
-    notify(error.message);
-  });
-
-async function refresh() {
-  const node = new URLSearchParams(location.hash.slice(1)).get("node");
-  element("overview").hidden = Boolean(node);
-  element("node").hidden = !node;
-  try {
-    const status = await call("status");
-    element("state").textContent = status.ready ? `serving ${status.model}` : "not serving";
-    element("state").className = `badge ${status.ready ? "serving" : ""}`;
-    await (node ? showNode(node) : showOverview(status, act));
-    if (Date.now() > refusedUntil) notify("");
-  } catch (error) {
-    notify(error.status === 401 ? "Enter the API key or the admin key above." : error.status ? error.message : "The server does not answer.");
-  }
+function stateOf({ data, error }) {
+  if (error) return error.status === 401 ? ["locked", ""] : ["no answer", "failed"];
+  if (!data) return ["connecting", ""];
+  if (!data.ready) return data.activated ? ["not ready", "failed"] : ["no model yet", ""];
+  return data.problem ? [`serving ${data.model}, with a problem`, "troubled"] : [`serving ${data.model}`, "serving"];
 }
 
-function onSubmit(id, handle) {
-  element(id).addEventListener("submit", (event) => {
+function noticeOf({ data, error, at }, key) {
+  if (error?.status === 401) return key ? "That key was refused." : "Enter the API key or the admin key above.";
+  if (error) return [sentence(error.message), data && ` What you see is out of date, from ${at.toLocaleTimeString()}.`];
+  return data?.activated && data.problem && sentence(data.problem);
+}
+
+function Form({ id, label, submit, action, ...input }) {
+  function onSubmit(event) {
     event.preventDefault();
-    handle(event.target.elements[0].value);
+    submit(event.target.elements[0].value);
     event.target.reset();
-    refresh();
-  });
+  }
+  return html`<form id=${id} onSubmit=${onSubmit}><input aria-label=${label} ...${input} /><button>${action}</button></form>`;
 }
 
-onSubmit("find", (id) => (location.hash = nodeAddress(id)));
-onSubmit("unlock", key.set);
-addEventListener("hashchange", refresh);
-
-for (;;) {
-  if (!document.hidden) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, PAUSE));
+function Console() {
+  const [key, setKey] = useState(sessionStorage.getItem("key") ?? "");
+  const node = useNodeInAddress();
+  const live = usePolling(key, () => call("status", key));
+  const [[state, kind], notice] = [stateOf(live), noticeOf(live, key)];
+  function takeKey(typed) {
+    sessionStorage.setItem("key", typed.trim());
+    setKey(typed.trim());
+  }
+  return html`
+    <header>
+      <a class="brand" href="#">CPDG</a>
+      <span id="state" class="badge ${kind}">${state}</span>
+      <a class="api" href="docs">API</a>
+      <${Form} id="find" label="Node id" action="Look up" placeholder="Node id" maxlength="256" required
+        submit=${(id) => (location.hash = nodeAddress(id))} />
+      <${Form} id="unlock" label="Key" action="Use key" placeholder="Admin or API key" type="password" autocomplete="off"
+        submit=${takeKey} />
+    </header>
+    <p id="notice" role="alert" hidden=${!notice}>${notice}</p>
+    <main class=${live.error ? "outdated" : ""}>
+      ${live.data &&
+      (node
+        ? html`<${NodePage} id=${node} apiKey=${key} />`
+        : html`<${Overview} status=${live.data} outdated=${Boolean(live.error)} apiKey=${key} />`)}
+    </main>`;
 }
+
+render(html`<${Console} />`, document.body);

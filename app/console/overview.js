@@ -1,73 +1,109 @@
 // The front page: what to do next, the live figures, versions and jobs.
 
-import { call } from "./api.js";
-import { badge, button, curves, figure, html, moment, show, soft, table } from "./dom.js";
-import { tiles } from "./tiles.js";
+import { Advice } from "./advice.js";
+import { call, usePolling } from "./api.js";
+import { badge, Button, counted, Curves, figure, moment, sentence, soft, Table } from "./parts.js";
+import { Tiles } from "./tiles.js";
+import { html, useState } from "./vendor/preact.js";
 
-const LOCKED = "Enter the admin key above to see and change these. It is CPDG_ADMIN_KEY, or in admin.key in the data folder.";
+const JOBS_SHOWN = 10;
+const WHERE = "It is CPDG_ADMIN_KEY, or in admin.key in the data folder.";
+const VERSION_HEADINGS = ["Version", "Trained", "Link AUC", "Link AP", "Repeat rule AP", "Popularity rule AP", "Class AUC", "Best rule AUC", ""];
 
-function nextStep(status) {
-  const step = (title, text, code) => [html("h2", {}, title), html("p", {}, text), code && html("pre", {}, code)];
-  if (!status.events) return step("Load some events", "The log is empty. Import a file, or send events to POST /events.", "cpdg import events.csv");
-  if (status.ready) return null;
-  if (status.jobs.running || status.jobs.queued) return step("Training", "Queries are answered as soon as the job below has finished.");
-  if (!status.jobs.succeeded) return step("Train a model", "There are events, but no model yet. Press Retrain below, or run:", "cpdg train");
-  return step("Not ready", status.problem);
+const isOpen = (job) => ["queued", "running"].includes(job.state);
+const bestRule = (rules) => figure(rules && Math.max(...Object.values(rules).map((rule) => rule.auc ?? 0)));
+
+function standing(version, status) {
+  if (version === status.model && status.applied_offset !== null) return badge("serving");
+  return version === status.activated && (status.problem ? badge("cannot serve", "failed") : badge("loading", "running"));
 }
 
-const bestRule = (rules, metric) => figure(rules && Math.max(...Object.values(rules).map((rule) => rule[metric] ?? 0)) || null);
-
-function versionRow({ version, active, created, metrics: { link, classify } }, act) {
-  return [
-    [version, " ", active && badge("serving")],
+function versionRow({ version, created, metrics: { link, classify } }, status, button) {
+  const cells = [
+    [version, " ", standing(version, status)],
     moment(created),
     figure(link?.auc),
     figure(link?.ap),
     soft(figure(link?.rules.repeat.ap)),
     soft(figure(link?.rules.popularity.ap)),
-    html("span", { title: classify?.question ?? "No classifier" }, figure(classify?.auc)),
-    soft(bestRule(classify?.rules, "auc")),
-    !active && button("Activate", act(`admin/models/${version}/activate`)),
+    html`<span title=${classify?.question ?? "No classifier"}>${figure(classify?.auc)}</span>`,
+    soft(bestRule(classify?.rules)),
+    version !== status.activated && button(`Activate ${version}`, `admin/models/${version}/activate`),
   ];
+  return [version, cells];
 }
 
-function jobDetail({ state, progress, error, note, version }) {
-  if (state === "queued") return soft("Waiting for a trainer");
-  if (state !== "running") return error ?? note ?? (version && `Published ${version}`);
+function jobDetail({ state, progress, error, note, version, retries }, status) {
+  if (state === "queued" && note) return [sentence(note), ` It has been tried again ${counted(retries, "time")}.`];
+  if (state === "queued" || (state === "running" && !status.trainer)) return soft(status.trainer ? "Waiting for its turn" : "No trainer is running");
+  if (state !== "running") return error || note ? sentence(error ?? note) : version && `Published ${version}`;
   if (!progress) return soft("Starting");
   const { stage, epoch, epochs, loss, seconds_left: left, done } = progress;
   const detail = loss == null ? "" : `, epoch ${epoch} of ${epochs}, loss ${figure(loss)}, ${Math.round(left)} s left`;
-  return [html("progress", { value: done }), stage + detail];
+  return [html`<progress value=${done} />`, stage + detail];
 }
 
-function jobRow(job, act) {
+function jobRow(job, status, button) {
   const stages = Map.groupBy(job.losses ?? [], (point) => point.stage);
-  return [
+  const series = [...stages.values()].map((points) => points.map((point) => point.loss));
+  const cells = [
     job.id,
     badge(job.state),
     moment(job.created),
-    jobDetail(job),
-    curves([...stages.values()].map((points) => points.map((point) => point.loss)), `Loss in ${[...stages.keys()].join(", then ")}`),
-    ["queued", "running"].includes(job.state) && button("Cancel", act(`admin/jobs/${job.id}/cancel`)),
+    jobDetail(job, status),
+    html`<${Curves} series=${series} title="Loss in ${[...stages.keys()].join(", then ")}" />`,
+    isOpen(job) && button(`Cancel job ${job.id}`, `admin/jobs/${job.id}/cancel`),
   ];
+  return [job.id, cells];
 }
 
-export async function showOverview(status, act) {
-  const next = nextStep(status);
-  document.getElementById("next").hidden = !next;
-  show("next", next);
-  show("tiles", tiles(status, await call("metrics")));
-  try {
-    const [versions, jobs] = await Promise.all([call("admin/models"), call("admin/jobs")]);
-    const served = versions.filter((version) => version.activated).length;
-    show("actions", served > 1 && button("Roll back", act("admin/models/rollback")), button("Retrain", act("admin/retrain")));
-    const headings = ["Version", "Trained", "Link AUC", "Link AP", "Repeat rule AP", "Popularity rule AP", "Class AUC", "Best rule AUC", ""];
-    show("versions", versions.length ? table(headings, versions.map((each) => versionRow(each, act))) : soft("None yet."));
-    const recent = jobs.slice(0, 10).map((job) => jobRow(job, act));
-    show("jobs", jobs.length ? table(["Job", "State", "Queued", "Progress", "Loss by stage", ""], recent) : soft("None yet."));
-  } catch (error) {
-    if (error.status !== 401) throw error;
-    show("actions");
-    for (const part of ["versions", "jobs"]) show(part, soft(LOCKED));
+// The button names the version, so that pressing it twice cannot undo it.
+function servedBefore(versions, status) {
+  const earlier = versions.filter(({ version, activated }) => activated && version !== status.activated);
+  return earlier.sort((one, other) => new Date(other.activated) - new Date(one.activated))[0]?.version;
+}
+
+function unavailable({ error }, key) {
+  if (error?.status !== 401) return error ? sentence(error.message) : "Loading…";
+  return key ? `That key was refused: these need the admin key. ${WHERE}` : `Enter the admin key above to see and change these. ${WHERE}`;
+}
+
+export function Overview({ status, outdated, apiKey }) {
+  const admin = usePolling(apiKey, () => Promise.all([call("admin/models", apiKey), call("admin/jobs", apiKey)]));
+  const [refusal, setRefusal] = useState();
+  const [versions, jobs] = admin.data ?? [];
+  const stale = outdated || Boolean(admin.error);
+
+  async function post(path) {
+    setRefusal(await call(path, apiKey, "POST").then(() => null, (error) => error.message));
+    await admin.refresh();
   }
+  const button = (text, path, disabled) => html`<${Button} action=${() => post(path)} disabled=${stale || disabled}>${text}<//>`;
+  const listed = (headings, rows) => (rows.length ? html`<${Table} headings=${headings} rows=${rows} stacks />` : soft("None yet."));
+  const earlier = versions && servedBefore(versions, status);
+  const dimmed = versions && admin.error && !outdated ? "outdated" : "";
+  return html`
+    <${Advice} status=${status} jobs=${jobs} />
+    <${Tiles} status=${status} apiKey=${apiKey} />
+    <section class=${dimmed}>
+      <h2>
+        Versions
+        <span id="actions">
+          ${earlier && button(`Roll back to ${earlier}`, `admin/models/${earlier}/activate`)}
+          ${jobs && button("Retrain", "admin/retrain", jobs.some(isOpen) || !status.events)}
+        </span>
+      </h2>
+      ${refusal && html`<p class="failed" role="alert">${sentence(refusal)}</p>`}
+      <div id="versions">
+        ${versions ? listed(VERSION_HEADINGS, versions.map((each) => versionRow(each, status, button))) : soft(unavailable(admin, apiKey))}
+      </div>
+    </section>
+    <section class=${dimmed}>
+      <h2>Jobs</h2>
+      <div id="jobs">
+        ${jobs
+          ? listed(["Job", "State", "Queued", "Progress", "Loss by stage", ""], jobs.slice(0, JOBS_SHOWN).map((job) => jobRow(job, status, button)))
+          : soft(unavailable(admin, apiKey))}
+      </div>
+    </section>`;
 }

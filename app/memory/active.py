@@ -1,9 +1,9 @@
 """Which build this process answers from. Every API process follows the database's word on that."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -15,53 +15,48 @@ from app.errors import UnavailableError
 from app.events.values import Role, is_odd, readings, required
 from app.memory import snapshots
 from app.memory.builds import Build, BuildName, RedisBuild
-from app.memory.store import (
-    CLUSTER_PARTITIONS,
-    RECORDS_A_COMMAND,
-    Position,
-    RedisStore,
-    UnsoundError,
-    check_eviction,
-    connect,
-)
+from app.memory.redis_client import RedisClient, RedisFullError, no_room
+from app.memory.store import RECORDS_A_COMMAND, Position, RedisStore, UnsoundError, drop_builds, hash_names
 from app.memory.warm_up import warm_up
 from app.settings import Settings
 from app.sql import erasure
-from app.sql.database import Database
+from app.sql.database import USUAL, Database
 from app.sql.head import Head, next_number, read_head
 from app.sql.spelling import stored_as_written
 from app.storage import Storage
+from model.errors import DamagedError
 from model.events import NOTHING, Array
 from model.predictor import Predictor
-from model.state.table import record_type
+from model.state.table import Table, record_type
 
 T = TypeVar("T")
 
+REDIS_OVERHEAD = 100  # bytes for each record
 NO_MODEL = "no model has been trained yet: run `cpdg train`, or POST /admin/retrain with the admin key"
 
 
 class Active:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings, self.database, self.storage = settings, database, Storage.of(settings)
-        self.redis = connect(settings)
+        self.redis = RedisClient.of(settings)
         self.build: Build | None = None
         self.erased = NOTHING  # nodes that the build still has but must not show
-        self.problem: str | None = None  # why there is no build, if the updater knows
+        self.problem: Callable[[], str | None] = lambda: None  # why there is no build, if the updater knows
         with database.read() as connection:
-            self.head = read_head(connection)
+            self.head, self.head_read = read_head(connection), time.monotonic()
         self._loaded: dict[str, Predictor] = {}
         self._loading, self._following = asyncio.Lock(), asyncio.Lock()
 
-    async def read(self, query: Callable[[Connection], T]) -> T:
+    async def read(self, query: Callable[[Connection], T], patience: float = USUAL) -> T:
         def run() -> T:
-            with self.database.read() as connection:
+            with self.database.read(patience) as connection:
                 return query(connection)
 
         return await asyncio.to_thread(run)
 
-    async def write(self, change: Callable[[Connection], T]) -> T:
+    async def write(self, change: Callable[[Connection], T], patience: float = USUAL, *, commit: bool = True) -> T:
         def run() -> T:
-            with self.database.write() as connection:
+            with self.database.write(patience, commit=commit) as connection:
                 return change(connection)
 
         return await asyncio.to_thread(run)
@@ -81,9 +76,9 @@ class Active:
             return self.build
         if not self.head.version:
             raise UnavailableError(NO_MODEL)
-        raise UnavailableError(f"node memory is not ready yet: {self.problem or 'try again shortly'}")
+        raise UnavailableError(f"node memory is not ready yet: {self.problem() or 'try again shortly'}")
 
-    @asynccontextmanager
+    @contextlib.asynccontextmanager
     async def holding(self, keys: Array, neighbours: bool = True) -> AsyncIterator[Build]:
         """The build that serves, standing still, with these nodes' records in its table."""
         while True:
@@ -110,7 +105,8 @@ class Active:
         """Wait a bounded time for this version to be the one that answers."""
         deadline = time.monotonic() + 2 * limits.SECONDS_TO_APPLY
         while not (serving := bool(self.build and self.build.name.version == version)) and time.monotonic() < deadline:
-            await self.refresh()
+            with contextlib.suppress(DamagedError):  # The version that is being left may be the damaged one.
+                await self.refresh()
             await asyncio.sleep(0.05)
         return serving
 
@@ -133,7 +129,7 @@ class Active:
             head, erased = await self.read(
                 lambda connection: (read_head(connection), erasure.still_in_memory(connection))
             )
-            self.head = head
+            self.head, self.head_read = head, time.monotonic()
             if self.redis and head.build and (not self.build or str(self.build.name) != head.build):
                 name = BuildName.of(head.build)
                 self.build = self._in_redis(name, await self.predictor(name.version), Position(-1, 0, False))
@@ -148,19 +144,17 @@ class Active:
             if self.build:
                 self.build.retired = True
                 await self.build.discard()  # first, so that no replica answers from it after this one has moved on
-            self.build, self.problem = build, None
+            self.build = build
         await self.refresh()
 
     def _in_redis(self, name: BuildName, predictor: Predictor, position: Position) -> RedisBuild:
         assert self.redis
-        partitions = CLUSTER_PARTITIONS if self.settings.redis_cluster else 1
-        store = RedisStore(self.redis, self.head.deployment, str(name), record_type(predictor.memory.size), partitions)
+        hashes = hash_names(self.head.deployment, str(name), cluster=self.settings.redis_cluster)
+        store = RedisStore(self.redis, hashes, record_type(predictor.memory.size))
         return RedisBuild(name, predictor, position, store, self.database, self.settings.cached_nodes)
 
     async def make_build(self, version: str, epoch: int, *, in_order: bool = False) -> Build:
         """Activating, rolling back, recovering, reordering and erasing all come down to this."""
-        if self.redis:
-            await check_eviction(self.redis)
         predictor = await self.predictor(version)
         table, offset, erasures, ordered, live = await asyncio.to_thread(
             snapshots.restore, self.database, self.storage, version, predictor, in_order=in_order
@@ -169,14 +163,23 @@ class Active:
         name = BuildName(version, erasures, await self.write(lambda connection: next_number(connection, "last_build")))
         build = self._in_redis(name, predictor, position) if self.redis else Build(name, predictor, table, position)
         build.ordered = ordered
-        if not isinstance(build, RedisBuild):
-            return build
+        if isinstance(build, RedisBuild):
+            await self._fill(build, table, epoch)
+        return build
+
+    async def _fill(self, build: RedisBuild, table: Table, epoch: int) -> None:
+        store, position = build.store, build.position
+        serving = BuildName.of(self.head.build).number if self.head.build else None
+        await drop_builds(store.redis, self.head.deployment, build.name.number, keep=serving)
+        needed = len(table) * (store.record.itemsize + REDIS_OVERHEAD)
+        await store.redis.check_room(needed)
         try:
-            await build.store.write(epoch, None, position, table.records(NOTHING))
+            await store.write(epoch, None, position, table.records(NOTHING))
             for start in range(1, len(table) + 1, RECORDS_A_COMMAND):
                 records = table.records(np.arange(start, min(start + RECORDS_A_COMMAND, len(table) + 1)))
-                await build.store.write(epoch, position, position, records)
-        except BaseException:
-            await build.discard()  # if Redis is full, the build that serves needs the room
+                await store.write(epoch, position, position, records)
+        except BaseException as error:
+            await build.discard()  # If Redis is full, the build that serves needs the room.
+            if isinstance(error, RedisFullError):
+                raise no_room(needed) from error
             raise
-        return build

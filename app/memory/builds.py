@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from sqlalchemy import Connection
 
-from app.errors import UnavailableError
-from app.memory.store import Position, RedisStore, UnsoundError
+from app.errors import PassingError, UnavailableError
+from app.memory.store import Position, RedisStore, UnsoundError, drop_records
 from app.sql.database import Database
 from app.sql.log import Stretch, read_stretch, read_unstated
 from model.events import Array, Labels
@@ -79,6 +79,9 @@ class Build:
     async def discard(self) -> None:
         """Free its records."""
 
+    async def drop_erased(self, keys: list[int]) -> None:
+        """Remove these nodes' records from any store, ahead of the rebuild."""
+
     async def move_on(self, stretch: Stretch, start: int, position: Position, epoch: int) -> None:
         apply_log(self.predictor, self.table, stretch.events, stretch.labels)
         self.position = position
@@ -114,6 +117,7 @@ class RedisBuild(Build):
         self.uses[: len(uses)] = uses - uses // 2
 
     async def fetch(self, keys: Array, neighbours: int) -> None:
+        self.store.redis.refuse_if_down()
         if len(self.table) > self.capacity:
             self._evict()
         # The one writer has no need to ask where the records stand, but it must still notice that Redis is gone.
@@ -164,6 +168,7 @@ class RedisBuild(Build):
             return read_step(connection, self.predictor, start, end, self.position.newest, features=False)[0]
 
     async def take_over(self, epoch: int) -> None:
+        self.store.redis.refuse_if_down()
         await self.store.take_over(epoch)
         await self._follow(await self.store.position())
 
@@ -171,10 +176,14 @@ class RedisBuild(Build):
         with contextlib.suppress(UnavailableError):
             await self.store.drop()
 
+    async def drop_erased(self, keys: list[int]) -> None:
+        self._forget()
+        await drop_records(self.store.redis, self.store.hashes, keys)
+
     async def move_on(self, stretch: Stretch, start: int, position: Position, epoch: int) -> None:
         await self.fetch(keys := touched(stretch), self.predictor.memory.reach)
         if (before := self.position).offset != start:
-            raise UnavailableError("node memory moved while a batch was being read")
+            raise PassingError("node memory moved while a batch was being read")
         try:
             apply_log(self.predictor, self.table, stretch.events, stretch.labels)
             await self.store.write(epoch, before, position, self.table.records(self.table.index.find(keys)))

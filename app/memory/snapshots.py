@@ -5,10 +5,11 @@ from typing import NamedTuple
 from app.errors import NotFoundError
 from app.memory.builds import WINDOW, read_step
 from app.sql import versions
-from app.sql.database import Database
+from app.sql.database import BULK, Database
 from app.sql.head import lock_head, read_head
 from app.sql.log import CHUNK, read_dataset
 from app.storage import Snapshot, Storage
+from model.errors import DamagedError
 from model.labels.known import apply_log, replayed
 from model.predictor import Predictor
 from model.state.table import Table
@@ -34,11 +35,11 @@ def restore(database: Database, storage: Storage, name: str, predictor: Predicto
     table = predictor.table(WINDOW)
     try:
         if not version.snapshot or (in_order and head.late > version.ordered):
-            raise FileNotFoundError
+            raise DamagedError("there is no snapshot to start from")
         snapshot = Snapshot.named(version.snapshot)
         for records in storage.load_snapshot(name, snapshot):
             table.load(records)
-    except FileNotFoundError:
+    except DamagedError:
         table = replayed(
             predictor, predictor.table(WINDOW), read_dataset(database, head.offset, predictor.features.names)
         )
@@ -46,7 +47,7 @@ def restore(database: Database, storage: Storage, name: str, predictor: Predicto
         return state
     newest = newest_time(table)
     for start in range(snapshot.offset, head.offset, CHUNK):
-        with database.read() as connection:
+        with database.read(BULK) as connection:
             stretch, newest = read_step(connection, predictor, start, min(start + CHUNK, head.offset), newest)
         apply_log(predictor, table, stretch.events, stretch.labels)
     return State(table, head.offset, head.erasures, version.ordered, head.live)

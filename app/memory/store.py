@@ -5,23 +5,23 @@ the log they stand at, so one HMGET reads both as of one moment. Partition 0 is 
 """
 
 import contextlib
+import functools
+import itertools
 import struct
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from redis.asyncio import Redis, RedisCluster
-from redis.exceptions import RedisClusterException, RedisError
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from app.errors import UnavailableError
+from app.errors import PassingError
 from app.events.times import is_live
-from app.settings import Settings
+from app.memory.redis_client import RedisClient
 from model.errors import check_format
 from model.events import Array
 
 FORMAT = 1
 CLUSTER_PARTITIONS = 16
-TIMEOUT_SECONDS = 2.0
 RECORDS_A_COMMAND = 2000
 
 HEAD = struct.Struct("<Hqq?")  # format, then a Position
@@ -52,39 +52,32 @@ class Position(NamedTuple):
         )
 
 
-class UnsoundError(UnavailableError):
+class UnsoundError(PassingError):
     """The build's records are gone or out of step, so a new build is needed."""
 
     def __init__(self) -> None:
         super().__init__("node memory is being rebuilt; try again shortly")
 
 
-class FencedError(UnavailableError):
+class FencedError(PassingError):
     """An updater with a newer lease has written to the build."""
 
 
-def connect(settings: Settings) -> "Redis | RedisCluster | None":
-    if not settings.redis_url:
-        return None
-    kind = RedisCluster if settings.redis_cluster else Redis
-    timeouts: dict[str, Any] = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
-    return kind.from_url(settings.redis_url.get_secret_value(), **timeouts)
+@functools.cache
+def _cluster_tags() -> list[str]:
+    """A tag for the middle of each sixteenth of the slots, so that primaries with equal ranges get equal shares."""
+    share, tags = REDIS_CLUSTER_HASH_SLOTS // CLUSTER_PARTITIONS, dict[int, str]()
+    for number in itertools.count():
+        partition, place = divmod(key_slot(str(number).encode()), share)
+        if share // 4 < place < 3 * share // 4:
+            tags.setdefault(partition, str(number))
+        if len(tags) == CLUSTER_PARTITIONS:
+            break
+    return [tags[partition] for partition in range(CLUSTER_PARTITIONS)]
 
 
-async def reaching(call: Awaitable[Any]) -> Any:
-    try:
-        return await call
-    except (RedisError, RedisClusterException, OSError) as error:
-        hint = "; if this is a cluster, set CPDG_REDIS_CLUSTER=true" if "MOVED" in repr(error).upper() else ""
-        raise UnavailableError(f"Redis is not available: {error}{hint}") from error
-
-
-async def check_eviction(client: Redis | RedisCluster) -> None:
-    everywhere = {"target_nodes": RedisCluster.PRIMARIES} if isinstance(client, RedisCluster) else {}
-    info = await reaching(client.info("memory", **everywhere))
-    for server in [info] if "maxmemory_policy" in info else info.values():
-        if (policy := server["maxmemory_policy"]).startswith("allkeys"):
-            raise UnavailableError(f"Redis has maxmemory-policy {policy}, which would drop node memory: use noeviction")
+def hash_names(deployment: str, build: str, *, cluster: bool) -> list[str]:
+    return [f"cpdg:{deployment}:{{{tag}}}:{build}" for tag in (_cluster_tags() if cluster else ["0"])]
 
 
 def _packed(position: Position | None) -> bytes:
@@ -103,11 +96,8 @@ def _fields(keys: Array) -> list[bytes]:
 
 
 class RedisStore:
-    def __init__(
-        self, client: Redis | RedisCluster, deployment: str, build: str, record: np.dtype[Any], partitions: int
-    ) -> None:
-        self.client, self.record = client, record
-        self.hashes = [f"cpdg:{deployment}:{{{partition}}}:{build}" for partition in range(partitions)]
+    def __init__(self, redis: RedisClient, hashes: list[str], record: np.dtype[Any]) -> None:
+        self.redis, self.hashes, self.record = redis, hashes, record
 
     def _parts(self, keys: Array) -> Sequence[Array | slice]:
         partition = (keys >> 16) % len(self.hashes)
@@ -119,11 +109,11 @@ class RedisStore:
 
     async def _each(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         if len(commands) == 1:
-            return [await reaching(self.client.execute_command(*commands[0]))]
-        pipeline = self.client.pipeline(transaction=False)
+            return [await self.redis.run(self.redis.raw.execute_command(*commands[0]))]
+        pipeline = self.redis.raw.pipeline(transaction=False)
         for command in commands:
             pipeline.execute_command(*command)
-        return await reaching(pipeline.execute())  # type: ignore[no-any-return]
+        return await self.redis.run(pipeline.execute())  # type: ignore[no-any-return]
 
     async def position(self) -> Position:
         return _unpacked((await self._each([("HGET", self.hashes[0], b"head")]))[0])
@@ -189,12 +179,18 @@ class RedisStore:
         await self._apply(epoch, head, head, nothing)
 
 
-async def drop_builds(client: Redis | RedisCluster, deployment: str, before: int) -> None:
+async def drop_records(redis: RedisClient, hashes: list[str], keys: Sequence[int]) -> None:
+    """Even a full Redis allows this."""
+    for name in hashes:
+        await redis.run(redis.raw.execute_command("HDEL", name, *_fields(np.array(keys, np.int64))))
+
+
+async def drop_builds(redis: RedisClient, deployment: str, before: int, keep: int | None = None) -> None:
     """By number, so that a process which wakes from a pause cannot drop a later build than its own."""
 
     async def drop() -> None:
-        async for name in client.scan_iter(f"cpdg:{deployment}:*", count=1000):
-            if int(name.rpartition(b".")[2]) < before:
-                await client.unlink(name)
+        async for name in redis.raw.scan_iter(f"cpdg:{deployment}:*", count=1000):
+            if keep != int(name.rpartition(b".")[2]) < before:
+                await redis.raw.unlink(name)
 
-    await reaching(drop())
+    await redis.run(drop())

@@ -10,12 +10,14 @@ import structlog
 from sqlalchemy import Connection
 
 from app import limits
-from app.errors import UnavailableError
+from app.errors import ConflictError, UnavailableError
+from app.loops import Failures, Loop
 from app.memory import snapshots
 from app.memory.accuracy import LiveAccuracy
 from app.memory.active import Active
 from app.memory.builds import WINDOW, Build, BuildName, read_step
 from app.memory.order import ReorderTimer
+from app.memory.sharing import objection, store_name
 from app.memory.store import FencedError, Position, UnsoundError, drop_builds
 from app.sql import erasure, leases, versions
 from app.sql.head import Head, change_head, read_head
@@ -23,14 +25,11 @@ from app.sql.leases import Lease, LeaseLostError
 from app.sql.log import Stretch
 from app.storage import Snapshot
 from app.telemetry import APPLIED_EVENTS, UNKNOWN_FEATURES
-from model.errors import CpdgError
 
-LEASE = "updater"
 POLL_SECONDS = 0.02  # how soon another process's events are noticed
 FOLLOW_SECONDS = 0.2
 AUDIT_SECONDS = 0.5
-RETRY_SECONDS = 0.25
-SWITCH_RETRY_SECONDS = 5
+SLOWEST_REPLAY = 2000  # events a second, from which a rebuild's time limit follows
 
 log = structlog.get_logger()
 
@@ -40,62 +39,70 @@ class Updater:
         self.active, self.accuracy = active, LiveAccuracy()
         self.lease: Lease | None = None
         self.wake, self.moved = asyncio.Event(), asyncio.Condition()
-        self.stopping = False  # cancelling is not enough: on Python 3.11 a Redis call can swallow that
         self._audited = self._held_until = 0.0
         self._failing: Build | None = None
         self._unsound: Build | None = None
-        self._reorder = ReorderTimer()
+        self._reorder, self._dropped = ReorderTimer(), set[int]()
 
-    async def run(self) -> None:
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._repeat(self._hold_lease, self.active.settings.lease_seconds / 6))
-                tasks.create_task(self._repeat(self._follow, FOLLOW_SECONDS))
-                tasks.create_task(self._repeat(self._rebuild, FOLLOW_SECONDS / 4))
-                tasks.create_task(self._repeat(self._snapshot, 2))
-                tasks.create_task(self._repeat(self._scrub, 1))
-                tasks.create_task(self._repeat(self._tail, 0))
-        finally:
-            if self.lease:
-                if self.active.build:
-                    self.active.build.sole_writer_until = 0
-                with contextlib.suppress(UnavailableError):
-                    await self.active.write(self.lease.release)
+        def replay_limit() -> float:
+            return 600 + active.head.events / SLOWEST_REPLAY
 
-    async def _repeat(self, step: Callable[[], Awaitable[object]], pause: float) -> None:
-        """Whatever goes wrong, say so once and try again."""
-        said = None
-        while not self.stopping:
+        self.loops = [  # In the order in which their errors explain most.
+            Loop(Failures("follow", 1), self._follow, FOLLOW_SECONDS, lambda: 300),
+            Loop(Failures("lease", 1), self._fenced(self._hold_lease), active.settings.lease_seconds / 6, lambda: 30),
+            Loop(Failures("apply", 1), self._fenced(self._tail), 0, lambda: 60),
+            Loop(Failures("load"), self._load, FOLLOW_SECONDS, lambda: 300),
+            Loop(Failures("rebuild"), self._fenced(self._rebuild), FOLLOW_SECONDS / 4, replay_limit),
+            Loop(Failures("snapshot"), self._snapshot, 2, replay_limit),
+            Loop(Failures("scrub"), self._scrub, 1, replay_limit),
+        ]
+        self.failures = [loop.failures for loop in self.loops]
+        active.problem = lambda: self.problem
+
+    @property
+    def problem(self) -> str | None:
+        return next((each.error for each in self.failures if each.error), None)
+
+    async def resign(self) -> None:
+        if self.lease:
+            if self.active.build:
+                self.active.build.sole_writer_until = 0
+            with contextlib.suppress(UnavailableError):
+                await self.active.write(self.lease.release)
+
+    def _fenced(self, step: Callable[[], Awaitable[None]]) -> Callable[[], Awaitable[None]]:
+        async def until_taken_over() -> None:
             try:
                 await step()
-                said = None
             except (LeaseLostError, FencedError):
                 self.lease, self._held_until = None, 0
-            except Exception as error:
-                if not isinstance(error, UnsoundError):
-                    self.active.problem = str(error) if isinstance(error, CpdgError) else "see the log"
-                if said != (said := str(error)):
-                    log.warning(
-                        "updater_retrying", step=step.__name__, error=said, exc_info=not isinstance(error, CpdgError)
-                    )
-                await asyncio.sleep(RETRY_SECONDS)
-            await asyncio.sleep(pause)
+
+        return until_taken_over
+
+    def _report(self) -> dict[str, Any]:
+        """What other processes learn of the holder's health."""
+        build, store = self.active.build, store_name(self.active.settings)
+        answering = build.name.version if build and build is not self._unsound else None
+        return {"model": answering, "problem": self.problem, "accuracy": self.accuracy.report(), "store": store}
 
     async def _hold_lease(self) -> None:
-        active = self.active
-        began = time.monotonic()
+        active, began, report = self.active, time.monotonic(), self._report()
         if lease := self.lease:
-            await active.write(lambda connection: lease.renew(connection, report=self.accuracy.report()))
-        elif not await active.read(lambda connection: leases.is_held(connection, LEASE)):
-            self.lease = await active.write(
-                lambda connection: leases.take(connection, LEASE, active.settings.lease_seconds)
-            )
+            await active.write(lambda connection: lease.renew(connection, report=report))
+        elif not await active.read(lambda connection: leases.is_held(connection, leases.UPDATER)):
+            seconds = active.settings.lease_seconds
+            self.lease = await active.write(lambda connection: leases.take(connection, leases.UPDATER, seconds, report))
             self._audited = 0
+        elif active.redis and (reason := await objection(active.settings, active.database, active.redis)):
+            raise ConflictError(reason)
         self._held_until = began + self.lease.seconds / 2 if self.lease else 0
 
     async def _follow(self) -> None:
+        await self.active.refresh()
+
+    async def _load(self) -> None:
         """Load a coming version early, so that the switch to it takes no time."""
-        if version := (await self.active.refresh()).version:
+        if version := self.active.head.version:
             await self.active.predictor(version)
 
     @property
@@ -108,6 +115,7 @@ class Updater:
         build, epoch, behind = self.active.build, self._epoch, False
         if build and epoch is not None and build is not self._unsound:
             try:
+                await self._drop_erased(build)
                 if time.monotonic() > self._audited + AUDIT_SECONDS:
                     async with build.lock:
                         if not build.retired:
@@ -127,6 +135,13 @@ class Updater:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
                     await self.wake.wait()
+
+    async def _drop_erased(self, build: Build) -> None:
+        """The rebuild may have to wait for room, and an erased record must not."""
+        if (erased := set(self.active.erased.tolist())) - self._dropped:
+            async with build.lock:
+                await build.drop_erased(list(erased))
+        self._dropped = erased
 
     async def _step(self, build: Build, epoch: int) -> bool:
         """Apply the next stretch of the log. Returns whether there is more."""
@@ -165,15 +180,11 @@ class Updater:
         sound = bool(old and old is not self._unsound and old.name[:2] == (head.version, head.erasures))
         if old and sound and not self._reorder.is_due(head, old.ordered):
             return
-        try:
-            await self._switch_to(await active.make_build(head.version, epoch, in_order=sound), epoch)
-            if sound:
-                self._reorder.note_rebuilt()
-        except UnavailableError as error:
-            if isinstance(error, FencedError) or not old or old is self._unsound or old.name.erasures != head.erasures:
-                raise
-            log.warning("switch_put_off", version=head.version, error=str(error))
-            await asyncio.sleep(SWITCH_RETRY_SECONDS)
+        if old and old is self._unsound:
+            await old.discard()  # What is left of it may take the room that the new build needs.
+        await self._switch_to(await active.make_build(head.version, epoch, in_order=sound), epoch)
+        if sound:
+            self._reorder.note_rebuilt()
 
     async def _switch_to(self, build: Build, epoch: int) -> None:
         active, old, lease = self.active, self.active.build, self.lease
@@ -181,7 +192,7 @@ class Updater:
         def commit(connection: Connection) -> None:
             if active.redis:
                 if not lease or lease.epoch != epoch:
-                    raise LeaseLostError(LEASE)
+                    raise LeaseLostError(leases.UPDATER)
                 lease.renew(connection)
             change_head(connection, build=str(build.name), ordered=build.ordered)
             erasure.note_rebuilt(connection, build.name.erasures)
@@ -233,6 +244,3 @@ class Updater:
                         async with self.moved:
                             await self.moved.wait()
         return False
-
-    def live_accuracy(self, connection: Connection) -> Any:
-        return self.accuracy.report() if self._epoch is not None else leases.holder_report(connection, LEASE)

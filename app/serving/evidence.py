@@ -110,6 +110,7 @@ async def neighbourhood(active: Active, name: str, partners: int, beyond: int) -
     )
     return {
         "node": ids[side],
+        **({"namesake": ids[1]} if ids[0] != ids[1] and all(records["count"]) else {}),
         **_activity(records[side]),
         "partners": [
             {"node": names[key], **meetings, "partners": [names[other] for other in theirs if other in names]}

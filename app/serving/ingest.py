@@ -1,13 +1,15 @@
 """Takes events and labels in: durable first, then applied."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import NotRequired
+from typing import NamedTuple, NotRequired
 
 from pydantic import ValidationError
+from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from app import limits
-from app.errors import ServiceError
+from app.errors import OverloadedError, ServiceError, TooSlowError
 from app.events.lines import Line, numbered_lines
 from app.events.schema import EVENT, Event, PostedLabel, one_line
 from app.memory.updater import Updater
@@ -31,78 +33,128 @@ class Stored(TypedDict):
     rejected_total: int
     offset: int
     applied: bool
+    dry_run: NotRequired[bool]
     erased: NotRequired[int]  # left out, as they are from before their node was erased
     unknown_features: NotRequired[list[str]]  # stored, but not read by the serving version
 
 
+class Manner(NamedTuple):
+    allow_gap: bool
+    dry_run: bool
+
+
 class Ingest:
     def __init__(self, updater: Updater) -> None:
-        self.updater, self.active = updater, updater.active
+        self.updater, self.active, self.streams = updater, updater.active, 0
         self.commits = Coalescer(self._commit, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
         self.label_commits = Coalescer(self._commit_labels, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
 
-    async def _commit(self, batches: list[Batch]) -> list[Receipt]:
+    async def _commit(self, batches: list[Batch], *, commit: bool = True) -> list[Receipt]:
+        bipartite = self.active.settings.bipartite
         receipts = await self.active.write(
-            lambda connection: append_events(connection, batches, self.active.settings.bipartite)
+            lambda connection: append_events(connection, batches, bipartite), commit=commit
         )
-        ACCEPTED_EVENTS.inc(sum(receipt.accepted for receipt in receipts))
-        self.updater.wake.set()
+        if commit:
+            ACCEPTED_EVENTS.inc(sum(receipt.accepted for receipt in receipts))
+            self.updater.wake.set()
         return receipts
 
-    async def _stored(self, receipt: Receipt, rejected: list[Rejection], total: int) -> Stored:
+    async def _append(self, batch: Batch, manner: Manner) -> Receipt:
+        if manner.dry_run:
+            return (await self._commit([batch], commit=False))[0]
+        return await self.commits.submit(batch, len(batch.events))
+
+    async def _stored(self, receipt: Receipt, rejected: list[Rejection], total: int, manner: Manner) -> Stored:
         stored = Stored(
             accepted=receipt.accepted,
             duplicates=receipt.duplicates,
             rejected=rejected[: limits.REJECTIONS_LISTED],
             rejected_total=total,
-            offset=receipt.offset,
-            applied=await self.updater.applied(receipt.offset),
+            offset=self.active.head.offset if manner.dry_run else receipt.offset,
+            applied=not manner.dry_run and await self.updater.applied(receipt.offset),
         )
+        if manner.dry_run:
+            stored["dry_run"] = True
         if receipt.erased:
             stored["erased"] = receipt.erased
         if receipt.unknown_features:
             stored["unknown_features"] = sorted(receipt.unknown_features)[: limits.FEATURES]
         return stored
 
-    async def events(self, events: Sequence[Event], *, allow_gap: bool) -> Stored:
-        """All or nothing."""
-        receipt = await self.commits.submit(Batch(events, allow_gap=allow_gap), len(events))
-        for position, error in receipt.refused[:1]:
-            raise type(error)(f"{f'[{position}].' if len(events) > 1 else ''}{error}. Nothing was stored")
-        return await self._stored(receipt, [], 0)
-
-    async def stream(self, chunks: AsyncIterator[bytes], *, allow_gap: bool) -> Stored:
-        """NDJSON. Each chunk's lines are stored before the next is read, and a bad line is skipped alone."""
-        total, refused = Receipt(offset=self.active.head.offset), 0
-        rejected: list[Rejection] = []
-        async for lines in numbered_lines(chunks, limits.LINE_BYTES):
-            events, problems = _parsed(lines)
-            if events:
-                # Stay close to the updater, so that a fast sender cannot hold up other clients' events.
-                await self.updater.applied(total.offset - EVENTS_A_COMMIT)
-                numbers, batch = list(events), Batch(list(events.values()), atomic=False, allow_gap=allow_gap)
-                try:
-                    receipt = await self.commits.submit(batch, len(events))
-                except ServiceError as error:
-                    stored = f"{total.accepted} events were stored: send again from line {numbers[0]}"
-                    raise type(error)(f"{error}. {stored}") from None
-                total.add(receipt)
-                problems += [Rejection(line=numbers[position], error=str(error)) for position, error in receipt.refused]
-            refused += len(problems)
-            rejected = (rejected + sorted(problems, key=lambda problem: problem["line"]))[: limits.REJECTIONS_LISTED]
-        return await self._stored(total, rejected, refused)
-
-    async def _commit_labels(self, requests: list[tuple[Sequence[PostedLabel], bool]]) -> list[Receipt]:
-        return await self.active.write(
-            lambda connection: [
-                append_labels(connection, labels, allow_gap=allow_gap) for labels, allow_gap in requests
-            ]
-        )
-
-    async def labels(self, labels: Sequence[PostedLabel], *, allow_gap: bool) -> Stored:
-        receipt = await self.label_commits.submit((labels, allow_gap), len(labels))
+    async def _with_refusals(self, receipt: Receipt, manner: Manner) -> Stored:
         rejected = [Rejection(line=position + 1, error=str(error)) for position, error in receipt.refused]
-        return await self._stored(receipt, rejected, len(rejected))
+        return await self._stored(receipt, rejected, len(rejected), manner)
+
+    async def events(self, events: Sequence[Event], manner: Manner) -> Stored:
+        """All or nothing. A dry run lists what would be refused."""
+        receipt = await self._append(Batch(events, allow_gap=manner.allow_gap), manner)
+        if receipt.refused and not manner.dry_run:
+            position, error = receipt.refused[0]
+            raise type(error)(f"{f'[{position}].' if len(events) > 1 else ''}{error}. Nothing was stored")
+        return await self._with_refusals(receipt, manner)
+
+    async def stream(self, chunks: AsyncIterator[bytes], manner: Manner) -> Stored:
+        """NDJSON. Open streams have a limit of their own, so that they cannot crowd out other requests."""
+        if self.streams >= limits.STREAMS_AT_ONCE:
+            raise OverloadedError(f"{limits.STREAMS_AT_ONCE} streams are open already; try again shortly, or send JSON")
+        self.streams += 1
+        try:
+            return await self._stream(_until_idle(chunks), manner)
+        finally:
+            self.streams -= 1
+
+    async def _stream(self, chunks: AsyncIterator[bytes], manner: Manner) -> Stored:
+        """Each chunk's lines are stored before the next is read, and a bad line is skipped alone."""
+        total, refused, next_line = Receipt(offset=self.active.head.offset), 0, 1
+        rejected: list[Rejection] = []
+        try:
+            async for lines in numbered_lines(chunks, limits.LINE_BYTES):
+                events, problems = _parsed(lines)
+                if events:
+                    if not manner.dry_run:  # Stay close to the updater, so that a fast sender holds up no one else.
+                        await self.updater.applied(total.offset - EVENTS_A_COMMIT)
+                    numbers, batch = (
+                        list(events),
+                        Batch(list(events.values()), atomic=False, allow_gap=manner.allow_gap),
+                    )
+                    total.add(receipt := await self._append(batch, manner))
+                    problems += [Rejection(line=numbers[at], error=str(error)) for at, error in receipt.refused]
+                refused, next_line = refused + len(problems), lines[-1][0] + 1 if lines else next_line
+                rejected = (rejected + sorted(problems, key=lambda problem: problem["line"]))[
+                    : limits.REJECTIONS_LISTED
+                ]
+        except ServiceError as error:
+            raise type(error)(
+                f"{error}. {total.accepted} events were stored: send again from line {next_line}"
+            ) from None
+        return await self._stored(total, rejected, refused, manner)
+
+    async def _commit_labels(
+        self, requests: list[tuple[Sequence[PostedLabel], Manner]], *, commit: bool = True
+    ) -> list[Receipt]:
+        def append(connection: Connection) -> list[Receipt]:
+            return [append_labels(connection, labels, allow_gap=manner.allow_gap) for labels, manner in requests]
+
+        return await self.active.write(append, commit=commit)
+
+    async def labels(self, labels: Sequence[PostedLabel], manner: Manner) -> Stored:
+        if manner.dry_run:
+            (receipt,) = await self._commit_labels([(labels, manner)], commit=False)
+        else:
+            receipt = await self.label_commits.submit((labels, manner), len(labels))
+        return await self._with_refusals(receipt, manner)
+
+
+async def _until_idle(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    while True:
+        try:
+            async with asyncio.timeout(seconds := limits.SECONDS_A_STREAM_MAY_IDLE):
+                chunk = await anext(chunks, None)
+        except TimeoutError:
+            raise TooSlowError(f"the stream was silent for {seconds} seconds; a blank line keeps it open") from None
+        if chunk is None:
+            return
+        yield chunk
 
 
 def _parsed(lines: list[Line]) -> tuple[dict[int, Event], list[Rejection]]:

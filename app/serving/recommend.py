@@ -12,10 +12,12 @@ from app import limits
 from app.events.schema import ITEM, USER, full_id
 from app.events.times import iso
 from app.memory.active import Active
+from app.memory.builds import Build
 from app.serving.answers import answer, link_scores
 from app.serving.candidates import Walk, first_distinct, trending
 from app.serving.moments import query_time
 from app.serving.roles import check_meetings, require_links, sides_of
+from app.serving.seen import Seen
 from app.sql import nodes
 from model.events import NOTHING, Array, node_keys
 
@@ -37,7 +39,7 @@ class Recommended(NamedTuple):
 def popular_destinations(connection: Connection) -> Array:
     """Those that trend, then others, so that a small catalogue is there whole."""
     ranked = trending(nodes.newest_destinations(connection, TREND_EVENTS))
-    if len(ranked) >= limits.ROWS_A_QUERY:
+    if len(ranked) >= 2 * limits.ROWS_A_QUERY:
         return ranked
     return first_distinct(np.append(ranked, nodes.destinations(connection, 2 * limits.ROWS_A_QUERY)))
 
@@ -51,7 +53,7 @@ def shortlist(nearby: Array, popular: Array, barred: Array, k: int) -> Array:
 
 class Recommender:
     def __init__(self, active: Active) -> None:
-        self.active = active
+        self.active, self.seen = active, Seen(active)
         self._popular, self._as_of, self._read = NOTHING, (-1, -1), 0.0
         self._reading = asyncio.Lock()
 
@@ -68,20 +70,25 @@ class Recommender:
                 self._read = time.monotonic()
             return self._popular
 
-    async def _popular_beyond(self, barred: Array, source: int, k: int, exclude_seen: bool) -> Array:
-        """Popular destinations. Where the source has met nearly all of those, others that it has not met follow."""
-        popular = await self._trending()
-        wanted = 2 * k + limits.ROWS_A_QUERY
-        if len(barred) < limits.ROWS_A_QUERY - 2 * k or np.isin(popular, barred, invert=True).sum() >= 2 * k:
-            return popular
-        more = await self.active.read(
-            lambda connection: (
-                nodes.unmet_destinations(connection, source, wanted)
-                if exclude_seen
-                else nodes.destinations(connection, wanted)
-            )
-        )
-        return first_distinct(np.append(popular, more))
+    async def _candidates(
+        self, build: Build, source: Array, own: Array | None, popular: Array, barred: Array, k: int
+    ) -> Array:
+        """`own` are all the source's destinations, or None for a hub."""
+        walk, known = Walk(int(source[0])), build.table.traces["count"][self.active.rows(build, source)[0]]
+        while known and not walk.done:
+            await build.fetch(walk.frontier, 0)
+            walk.step(build.table)
+        few = NOTHING if own is None or len(own) > NEARBY else own
+        return shortlist(np.concatenate([few, walk.found() if known else NOTHING]), popular, barred, k)
+
+    async def _new_to_a_hub(self, source: int, candidates: Array, barred: Array, k: int) -> Array:
+        """Where it has met nearly all that is near or popular, other destinations fill the list."""
+        keys = await self.seen.unmet(source, candidates, len(candidates))
+        if len(keys) >= 2 * k:
+            return keys
+        others = await self.seen.likely_unmet(source, len(barred) - 1)
+        others = others[~np.isin(others, np.append(barred, candidates))]
+        return np.append(keys, await self.seen.unmet(source, others, max(TRENDING, 2 * k)))
 
     async def recommend(
         self, src: str, k: int, *, exclude_seen: bool, allow: Sequence[str] | None, deny: Sequence[str], at: int | None
@@ -90,25 +97,23 @@ class Recommender:
         require_links(active.require().predictor)
         source = node_keys([full_id(src, USER, bipartite)])
         allowed, denied = (node_keys(full_id(name, ITEM, bipartite) for name in names) for names in (allow or (), deny))
-        own = NOTHING
-        if allow is None or exclude_seen:
-            own = await active.read(lambda connection: nodes.destinations_of(connection, int(source[0])))
-        barred = np.concatenate([denied, source, active.erased, own if exclude_seen else NOTHING])
-        popular = NOTHING if allow is not None else await self._popular_beyond(barred, int(source[0]), k, exclude_seen)
+        own = await self.seen.destinations(int(source[0])) if allow is None or exclude_seen else NOTHING
+        barred = np.concatenate([denied, source, active.erased, own if exclude_seen and own is not None else NOTHING])
+        popular = await self._trending() if allow is None else NOTHING
+
+        keys = np.setdiff1d(allowed, barred)
+        if allow is None:
+            async with active.holding(source) as build:
+                keys = await self._candidates(build, source, own, popular, barred, k)
+        if exclude_seen and own is None and allow is None:
+            keys = await self._new_to_a_hub(int(source[0]), keys, barred, k)
+        elif exclude_seen and own is None:
+            keys = await self.seen.unmet(int(source[0]), keys, len(keys))
 
         async with active.holding(source) as build:
             predictor, moment = build.predictor, query_time(build, at)
             (side,) = sides_of(build.table.traces, active.rows(build, source))
             check_meetings(predictor, bipartite, [src], [side], 1)
-            if allow is not None:
-                keys = np.setdiff1d(allowed, barred)
-            else:
-                walk = Walk(int(source[0]))
-                while side and not walk.done:
-                    await build.fetch(walk.frontier, 0)
-                    walk.step(build.table)
-                nearby = np.concatenate([own[:0] if len(own) > NEARBY else own, walk.found() if side else NOTHING])
-                keys = shortlist(nearby, popular, barred, k)
             await build.fetch(np.append(source, keys), predictor.memory.neighbours)
             rows = active.rows(build, keys)
             offered = build.table.traces["count_as"][rows, 0] > 0

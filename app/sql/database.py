@@ -9,76 +9,73 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy import URL, Connection, Engine, Table
+from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from app.errors import InvalidError, UnavailableError
 from app.settings import Settings
-from model.errors import check_format
+from app.sql.engines import SQLITE_WAIT_SECONDS, parse_url, postgresql_engine, sqlite_engine
+from app.sql.migrating import migrate, needs_migrating
 
-FORMAT = 2  # the newest Alembic revision
-WAIT_SECONDS = 15
+# Seconds of patience. On PostgreSQL each statement must answer within it, and a writer may pause for no longer.
+USUAL, BULK, LONG = 8, 60, 3600
+IDLE_SHARE = 5 / 8  # A paused writer must lose its lock before those who wait for it lose patience.
+READ_ONLY = "25006"  # PostgreSQL's code for a write to a standby
+DATABASE_FILE = "cpdg.sqlite"
 SCRUB_WAIT_SECONDS = 0.05
 VACUUM = "vacuum"
-NO_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = 0"
-MIGRATION_LOCK = 0x43504447
 
 
 class Database:
-    def __init__(self, address: str) -> None:
-        try:
-            url = make_url(address)
-        except ArgumentError:
-            url = make_url("unknown://")
-        self.sqlite = url.get_backend_name() == "sqlite"
-        self._threads = threading.Lock()
-        if self.sqlite and url.database:
+    def __init__(self, address: str | URL) -> None:
+        url = parse_url(address)
+        self.sqlite, self._threads = url.get_backend_name() == "sqlite", threading.Lock()
+        if self.sqlite:
             # A write empties the page cache of every other connection, so all writes go through one.
-            self.engine, self._writer = _sqlite_engine(url), _sqlite_engine(url)
+            self.engine, self._writer = sqlite_engine(url), sqlite_engine(url)
             # SQLite before 3.51.3 has a rare corruption race between WAL writers, so let only one exist.
-            self._file = filelock.FileLock(f"{url.database}.lock", WAIT_SECONDS, poll_interval=0.002)
+            self._file = filelock.FileLock(f"{url.database}.lock", SQLITE_WAIT_SECONDS, poll_interval=0.002)
             self._scrub_note = Path(f"{url.database}.scrub")
-        elif url.get_backend_name() in ("postgresql", "postgres"):
-            self.engine = create_engine(url.set(drivername="postgresql+psycopg"), connect_args={"connect_timeout": 5})
-            event.listen(self.engine, "connect", _configure_postgresql)
-            self._writer = self.engine
         else:
-            raise InvalidError(
-                "CPDG_DATABASE_URL must look like postgresql://user:password@host/name or sqlite:///file"
-            )
+            self.engine = self._writer = postgresql_engine(url)
         self._migrate()
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Database":
+        return cls(URL.create("sqlite", database=str(folder / DATABASE_FILE)))
 
     @classmethod
     def of(cls, settings: Settings) -> "Database":
         url = settings.database_url
-        return cls(url.get_secret_value() if url else f"sqlite:///{settings.folder() / 'cpdg.sqlite'}")
+        return cls(url.get_secret_value()) if url else cls.in_folder(settings.folder())
 
     @contextmanager
-    def _connect(self, engine: Engine, alone: AbstractContextManager[object]) -> Iterator[Connection]:
+    def _connect(self, engine: Engine, alone: AbstractContextManager[object], patience: float) -> Iterator[Connection]:
         try:
             with alone, engine.connect() as connection:
+                if not self.sqlite:
+                    connection.connection.driver_connection.patience = patience  # type: ignore[union-attr]
                 yield connection
         except (DBAPIError, PoolTimeoutError, filelock.Timeout) as error:
-            if isinstance(error, DBAPIError) and not (
+            cause = getattr(error, "orig", error)
+            if getattr(cause, "sqlstate", None) == READ_ONLY:
+                engine.dispose()  # After a failover, new connections lead to the new primary.
+            elif isinstance(error, DBAPIError) and not (
                 isinstance(error, OperationalError) or error.connection_invalidated
             ):
                 raise
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise UnavailableError(f"the database is not available: {cause}") from error
+            remedy = "check the data folder's disk" if self.sqlite else "check it, and any proxy before it"
+            raise UnavailableError(f"the database is not available ({_first_line(cause)}): {remedy}") from error
 
-    def read(self) -> AbstractContextManager[Connection]:
-        return self._connect(self.engine, nullcontext())
+    def read(self, patience: float = USUAL) -> AbstractContextManager[Connection]:
+        return self._connect(self.engine, nullcontext(), patience)
 
     @contextmanager
-    def frozen(self) -> Iterator[Connection]:
+    def frozen(self, patience: float = USUAL) -> Iterator[Connection]:
         """Every read sees the same moment."""
-        with self.read() as connection:
-            if self.sqlite:
-                connection.exec_driver_sql("BEGIN")
-            else:
-                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-                connection.exec_driver_sql(NO_IDLE_LIMIT)
+        with self.read(patience) as connection:
+            connection.exec_driver_sql("BEGIN" if self.sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextmanager
@@ -87,15 +84,13 @@ class Database:
             yield
 
     @contextmanager
-    def write(self, *, patient: bool = False) -> Iterator[Connection]:
-        """One transaction, which is on disk when the block ends. A `patient` one may pause between statements."""
-        with self._connect(self._writer, self._only_writer() if self.sqlite else nullcontext()) as connection:
-            if self.sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            elif patient:
-                connection.exec_driver_sql(NO_IDLE_LIMIT)
+    def write(self, patience: float = USUAL, *, commit: bool = True) -> Iterator[Connection]:
+        """One transaction, which is on disk when the block ends. A paused process cannot keep the log's lock."""
+        with self._connect(self._writer, self._only_writer() if self.sqlite else nullcontext(), patience) as connection:
+            idle = f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_SHARE * patience * 1000:.0f}"
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else idle)
             yield connection
-            connection.commit()
+            connection.commit() if commit else connection.rollback()
 
     def note_scrub_needed(self) -> None:
         """Call it in the transaction that deletes. The note outlives a crash, so a later `scrub` will finish."""
@@ -109,7 +104,7 @@ class Database:
         """
         deadline = time.monotonic() + patience
         while self.sqlite and self._scrub_note.exists():
-            with self._connect(self._writer, self._only_writer()) as connection:
+            with self._connect(self._writer, self._only_writer(), LONG) as connection:
                 if not self._scrub_note.exists() or self._scrubbed(connection):
                     self._scrub_note.unlink(missing_ok=True)
                     return
@@ -129,53 +124,26 @@ class Database:
             return not run("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
         finally:
             run("PRAGMA temp_store = MEMORY")
-            run(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000}")
+            run(f"PRAGMA busy_timeout = {SQLITE_WAIT_SECONDS * 1000}")
 
     def close(self) -> None:
         self.engine.dispose()
         self._writer.dispose()
 
     def _migrate(self) -> None:
-        with self.read() as connection:
-            exists = inspect(connection).has_table("alembic_version")
-            found = int(connection.scalar(text("SELECT version_num FROM alembic_version")) or 0) if exists else 0
-        check_format("the database", found, FORMAT)
-        if found < FORMAT:
-            from alembic import command, config
-
-            with self.write() as connection:
-                if not self.sqlite:
-                    connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
-                alembic = config.Config(attributes={"connection": connection})
-                alembic.set_main_option(
-                    "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-                )
-                command.upgrade(alembic, "head")
+        try:
+            with self.read() as connection:
+                needed = needs_migrating(connection)
+            if needed:
+                with self.write(LONG) as connection:
+                    migrate(connection)
+        except DatabaseError as error:
+            remedy = "restore a backup" if self.sqlite else "its user needs the right to create and use tables there"
+            raise InvalidError(f"the database cannot be used ({_first_line(error.orig)}): {remedy}") from None
 
 
-def _sqlite_engine(url: URL) -> Engine:
-    options = {"timeout": WAIT_SECONDS, "isolation_level": None, "cached_statements": 512}
-    engine = create_engine(url, connect_args=options, max_overflow=40, pool_use_lifo=True)
-    event.listen(engine, "connect", _configure_sqlite)
-    return engine
-
-
-def _configure_sqlite(connection: Any, _: object) -> None:
-    for pragma in (
-        "journal_mode=WAL",
-        "synchronous=FULL",
-        "cache_size=-65536",
-        "wal_autocheckpoint=8000",
-        "secure_delete=ON",
-        "temp_store=MEMORY",
-    ):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _configure_postgresql(connection: Any, _: object) -> None:
-    # A paused process must not hold the log's lock for ever.
-    connection.execute("SET idle_in_transaction_session_timeout = '5s'")
-    connection.commit()
+def _first_line(error: object) -> str:
+    return str(error).partition("\n")[0]
 
 
 def sqlite_insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], ending: str = "") -> None:

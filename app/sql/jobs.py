@@ -15,6 +15,7 @@ State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 OPEN = ("queued", "running")
 MOST_QUEUED = 20
 MOST_ATTEMPTS = 3
+MOST_RETRIES = 40  # after passing faults, which covers at least five minutes of them
 
 Job = Row[Any]
 
@@ -31,7 +32,9 @@ def enqueue(connection: Connection, request: dict[str, Any]) -> Job:
             f"{MOST_QUEUED} jobs are already waiting: cancel some, or check that a trainer is running"
         )
     number = next_number(connection, "last_job")
-    connection.execute(insert(jobs).values(id=number, state="queued", request=request, created=now(), attempts=0))
+    connection.execute(
+        insert(jobs).values(id=number, state="queued", request=request, created=now(), attempts=0, retries=0)
+    )
     return get(connection, number)
 
 
@@ -47,6 +50,20 @@ def newest(connection: Connection, count: int) -> list[Job]:
 
 def count_by_state(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state)).all())
+
+
+def count_retries(connection: Connection) -> int:
+    return int(connection.scalar(select(func.sum(jobs.c.retries))) or 0)
+
+
+def trainer_report(connection: Connection) -> dict[str, Any] | None:
+    """A trainer's last error and its retries, or None if no trainer is alive. One that has a job holds that lease."""
+    report: dict[str, Any] | None = leases.holder_report(connection, leases.TRAINER)
+    held = (number for number in unfinished(connection) if leases.is_held(connection, lease_name(number)))
+    if number := next(held, None):
+        job = get(connection, number)
+        return {"error": job.note if job.state == "queued" else None, "retries": job.retries}
+    return report
 
 
 def unfinished(connection: Connection) -> list[int]:

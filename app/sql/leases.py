@@ -9,6 +9,7 @@ from app.sql.head import lock_head
 from app.sql.tables import leases
 from model.events import SECOND
 
+UPDATER, TRAINER = "updater", "trainer"
 CLOCKS = {
     "sqlite": "CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)",
     "postgresql": "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)",
@@ -37,17 +38,17 @@ class Lease:
         ).rowcount:
             raise LeaseLostError(self.name)
 
-    def release(self, connection: Connection) -> None:
-        connection.execute(
-            update(leases).where(leases.c.name == self.name, leases.c.epoch == self.epoch).values(expires=0)
-        )
+    def release(self, connection: Connection, after: float = 0) -> None:
+        """Let another take it, now or after some seconds."""
+        mine = update(leases).where(leases.c.name == self.name, leases.c.epoch == self.epoch)
+        connection.execute(mine.values(expires=_clock(connection) + int(after * SECOND) if after else 0))
 
 
 def is_held(connection: Connection, name: str) -> bool:
     return bool(connection.scalar(select(leases.c.expires > _clock(connection)).where(leases.c.name == name)))
 
 
-def take(connection: Connection, name: str, seconds: float) -> Lease | None:
+def take(connection: Connection, name: str, seconds: float, report: Any = None) -> Lease | None:
     lock_head(connection)
     before = connection.scalar(select(leases.c.epoch).where(leases.c.name == name).with_for_update())
     if is_held(connection, name):
@@ -57,9 +58,19 @@ def take(connection: Connection, name: str, seconds: float) -> Lease | None:
     else:
         connection.execute(update(leases).where(leases.c.name == name).values(epoch=before + 1))
     lease = Lease(name, (before or 0) + 1, seconds)
-    lease.renew(connection)
+    lease.renew(connection, report=report)
     return lease
 
 
+def announce(connection: Connection, name: str, seconds: float, report: Any) -> None:
+    """Say that a process of some kind is alive. Any number of them may share the row."""
+    if not take(connection, name, seconds, report):
+        expires = _clock(connection) + int(seconds * SECOND)
+        connection.execute(update(leases).where(leases.c.name == name).values(expires=expires, report=report))
+
+
 def holder_report(connection: Connection, name: str) -> Any:
-    return connection.scalar(select(leases.c.report).where(leases.c.name == name))
+    """None if nobody holds the lease."""
+    return connection.scalar(
+        select(leases.c.report).where(leases.c.name == name, leases.c.expires > _clock(connection))
+    )

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam, func, null, select, union_all
 from app.events.columns import commonest_features, feature_columns, text_column
 from app.events.spool import Spool
 from app.sql import vocabulary
-from app.sql.database import Database
+from app.sql.database import BULK, LONG, Database
 from app.sql.tables import events, labels
 from model.events import NO_EVENT, NOTHING, UNSTATED, Array, Dataset, Events, Labels
 
@@ -118,12 +118,12 @@ def read_dataset(
 ) -> Dataset:
     """The whole log up to an offset, in its own order. `note` hears the share read so far."""
     if features is None:
-        with database.read() as connection:
+        with database.read(LONG) as connection:
             features = feature_names(connection, end)
     spool, all_offsets, all_labels = Spool(end), [], []
     for start in range(0, max(end, 1), CHUNK):
         note(start / max(end, 1))
-        with database.read() as connection:
+        with database.read(BULK) as connection:
             stretch = read_stretch(connection, start, min(start + CHUNK, end), features)
         spool.add(stretch.events)
         all_offsets.append(stretch.offsets)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from app.errors import ConflictError
-from app.sql.database import Database
+from app.sql.database import LONG, Database
 from app.sql.head import read_head
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def read_whole(database: Database, show: Show, read: Callable[[Connection, Show]
     """Call `read` as of one moment. It must show its progress often, and is begun again if the log is rewritten."""
     for _ in range(ATTEMPTS):
         try:
-            with database.frozen() as frozen:
+            with database.frozen(LONG) as frozen:
                 return _attempt(database, frozen, show, read)
         except _RewrittenError:
             continue

@@ -35,14 +35,20 @@ ON_CONFLICT = " ON CONFLICT (key) DO UPDATE SET destination = true WHERE exclude
 
 
 def rows_among(
-    connection: Connection, query: Select[*tuple[Any, ...]], column: ColumnElement[Any], values: Collection[Any]
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    column: ColumnElement[Any],
+    values: Collection[Any],
+    **more: Any,
 ) -> Sequence[Row[Any]]:
     """The values travel as one parameter, since SQLAlchemy takes microseconds to expand each into its own."""
     if not values:
         return ()
     if connection.dialect.name == "sqlite":
-        return connection.execute(_among(query, column, "sqlite"), {"among": to_json(list(values)).decode()}).all()
-    return connection.execute(_among(query, column, "postgresql"), {"among": list(values)}).all()
+        return connection.execute(
+            _among(query, column, "sqlite"), {"among": to_json(list(values)).decode(), **more}
+        ).all()
+    return connection.execute(_among(query, column, "postgresql"), {"among": list(values), **more}).all()
 
 
 @functools.lru_cache(64)
@@ -91,30 +97,33 @@ def _joined(query: Select[Any]) -> Select[Any]:
     """Any columns after the first give the order, highest first. Only a window can state an aggregate's order."""
     key, *order = query.subquery().c
     joined = func.aggregate_strings(cast(key, Text), ",")
-    return select(joined.over(order_by=[each.desc() for each in order], rows=(None, None)) if order else joined).limit(
-        1
-    )
+    in_order = joined.over(order_by=[each.desc() for each in order], rows=(None, None))
+    return select(in_order).limit(1) if order else select(joined)
 
 
+HAS_MET = select(1).where(events.c.src == bindparam("source"), events.c.dst == nodes.c.key).correlate(nodes).exists()
 DESTINATIONS = select(nodes.c.key).where(nodes.c.destination).limit(bindparam("most"))
-OF_SOURCE = select(events.c.dst).where(events.c.src == bindparam("source")).distinct()
+OF_SOURCE = select(events.c.dst).where(events.c.src == bindparam("source")).limit(bindparam("most"))
+MET = select(nodes.c.key).where(HAS_MET)
 NEWEST = (
     select(events.c.dst, events.c.time, events.c.offset)
     .order_by(events.c.time.desc(), events.c.offset.desc())
     .limit(bindparam("most"))
 )
-UNMET = DESTINATIONS.where(
-    ~select(1).where(events.c.src == bindparam("source"), events.c.dst == nodes.c.key).correlate(nodes).exists()
-)
+UNMET = DESTINATIONS.where(~HAS_MET)
 
 
 def destinations(connection: Connection, most: int) -> Array:
     return _keys(connection, DESTINATIONS, most=most)
 
 
-def destinations_of(connection: Connection, source: int) -> Array:
-    """Over the source's whole history."""
-    return _keys(connection, OF_SOURCE, source=source)
+def destinations_of(connection: Connection, source: int, most: int) -> Array:
+    """The destination of each of the source's events, for at most so many of them."""
+    return _keys(connection, OF_SOURCE, source=source, most=most)
+
+
+def met_among(connection: Connection, source: int, keys: Array) -> list[int]:
+    return [key for (key,) in rows_among(connection, MET, nodes.c.key, keys.tolist(), source=source)]
 
 
 def unmet_destinations(connection: Connection, source: int, most: int) -> Array:

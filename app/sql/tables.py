@@ -146,6 +146,7 @@ jobs = Table(
     Column("note", Text),
     Column("metrics", JSON),
     Column("error", Text),
+    required("retries"),  # after passing faults, such as a store that could not be reached
 )
 
 versions = Table(

@@ -12,6 +12,7 @@ from app.sql.tables import versions
 
 Version = Row[Any]
 
+SERVED = select(versions.c.version).where(versions.c.activated.is_not(None)).order_by(versions.c.activated.desc())
 EXPECTED = select(versions.c.expected).where(versions.c.version == bindparam("name"))
 
 
@@ -36,10 +37,21 @@ def activate(connection: Connection, name: str) -> None:
     change_head(connection, version=name)
 
 
+def forget(connection: Connection, name: str) -> None:
+    """If it was the chosen one, the last that served before it takes its place."""
+    connection.execute(delete(versions).where(versions.c.version == name))
+    if lock_head(connection).version == name:
+        change_head(connection, version=connection.scalar(SERVED.limit(1)))
+
+
+def test_auc(connection: Connection, name: str | None) -> float | None:
+    metrics = connection.scalar(select(versions.c.metrics).where(versions.c.version == name)) or {}
+    return metrics.get("link", {}).get("auc")  # type: ignore[no-any-return]
+
+
 def previous(connection: Connection) -> str:
     """The version that served before the present one."""
-    served = select(versions.c.version).where(versions.c.activated.is_not(None)).order_by(versions.c.activated.desc())
-    if not (name := connection.scalar(served.offset(1).limit(1))):
+    if not (name := connection.scalar(SERVED.offset(1).limit(1))):
         raise ConflictError("no earlier version has served, so there is nothing to roll back to")
     return str(name)
 

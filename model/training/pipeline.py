@@ -1,6 +1,5 @@
 """From a log to a tested model: pre-training, fine-tuning for links, then classes."""
 
-import copy
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from model.config import Config
+from model.devices import unused_gpu
 from model.errors import TrainingError
 from model.evaluation.links import LinkExam
 from model.evaluation.splits import MIN_EVENTS, Shares, Split, recent, serving_shares
@@ -113,11 +113,12 @@ def train(
             "seconds": time.perf_counter() - began,
             "device": predictor.nodes.device.type,
             "ranks": rank_count(),
+            "unused_gpu": unused_gpu() if config.device == "auto" else None,
         },
     }
     if serving:
         watch.note(Progress("comparing"))
-        rival = copy.deepcopy(serving.predictor).to(predictor.nodes.device)
+        rival = serving.predictor.copy().to(predictor.nodes.device)
         unseen = split.test[events.time[split.test] > serving.through]
         comparable = len(unseen) and not no_links and not rival.no_links
         report["comparison"] = {

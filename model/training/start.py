@@ -7,6 +7,7 @@ import torch
 
 from model.clock import Clock
 from model.config import ENCODER_SETTINGS, Config
+from model.devices import pick_device
 from model.errors import TrainingError
 from model.evaluation.negatives import other_destinations
 from model.events import Events
@@ -19,13 +20,6 @@ from model.state.view import View
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
 DESTINATION_SAMPLE = 10_000  # keys are hashes, so the lowest are a random sample
-
-
-def pick_device(config: Config) -> torch.device:
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise TrainingError("device=cuda, but torch finds no GPU: use device=auto or device=cpu")
-    on_gpu = config.device != "cpu" and torch.cuda.is_available()
-    return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
 def _blank(config: Config, events: Events, clock: Clock) -> Predictor:

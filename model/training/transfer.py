@@ -1,6 +1,5 @@
 """What fine-tuning starts from. Where pre-training shares nodes with it, it ends before the first query."""
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +58,7 @@ def start_from(
         own_log = source is None and not apart
         since = events.time[recent(events, config)][0] if source is None else None
         pretrained, fitted, by_epoch = _pretrain(config, visible if own_log else upstream, upstream, since, watch)
-        predictor = copy.deepcopy(pretrained.predictor) if own_log else adopt(pretrained.predictor, config, visible)
+        predictor = pretrained.predictor.copy() if own_log else adopt(pretrained.predictor, config, visible)
     checkpoints = NO_CHECKPOINTS
     if by_epoch:
         checkpoints = by_epoch.under(pretrained.predictor, predictor)

@@ -17,25 +17,25 @@ COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 def test_compose_publishes_only_the_api_and_has_no_default_secret():
     assert [name for name, service in COMPOSE.items() if "ports" in service] == ["api"]
-    variables = re.findall(r"\$\{(\w+)(.{0,2})", (ROOT / "docker-compose.yml").read_text())
-    assert {name for name, _ in variables} == {"CPDG_DATABASE_PASSWORD", "CPDG_API_KEY", "CPDG_ADMIN_KEY"}
-    assert {operator for _, operator in variables} == {":?"}
+    required = re.findall(r"\$\{(\w+):\?", (ROOT / "docker-compose.yml").read_text())
+    assert set(required) == {"CPDG_DATABASE_PASSWORD", "CPDG_API_KEY", "CPDG_ADMIN_KEY"}
+    assert all(COMPOSE[name]["env_file"][0]["path"] == ".env" for name in ("api", "trainer"))
     assert re.search(r"^USER cpdg$.*^HEALTHCHECK", (ROOT / "Dockerfile").read_text(), re.M | re.S)
 
 
 def test_the_compose_commands_and_settings_work_as_local_processes(tmp_path, postgres_server):
-    secrets = {"CPDG_DATABASE_PASSWORD": "word", "CPDG_API_KEY": "api-secret", "CPDG_ADMIN_KEY": ADMIN_KEY}
-    database, port = postgres_server.new_database().partition("@")[2], str(free_port())
+    secrets = {"CPDG_DATABASE_PASSWORD": "p@ss/word#1", "CPDG_API_KEY": "api-secret", "CPDG_ADMIN_KEY": ADMIN_KEY}
+    database, port = postgres_server.new_database(password=secrets["CPDG_DATABASE_PASSWORD"]), str(free_port())
     with Redis(str(tmp_path), *COMPOSE["redis"]["command"][1:]) as redis:
         here = {
-            "postgres:5432/cpdg": database,
+            "postgresql://cpdg@postgres:5432/cpdg": database,
             "redis:6379": f"127.0.0.1:{redis.port}",
             "/data": str(tmp_path),
             "0.0.0.0": "127.0.0.1",
         }
 
         def local(text):
-            text = re.sub(r"\$\{(\w+)[^}]*\}", lambda match: secrets[match[1]], text)
+            text = re.sub(r"\$\{(\w+):.([^}]*)\}", lambda match: secrets.get(match[1], match[2]), text)
             return (
                 port if text == "8000" else re.sub("|".join(map(re.escape, here)), lambda match: here[match[0]], text)
             )

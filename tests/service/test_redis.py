@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from redis.asyncio import Redis
 
-from app.memory.store import FencedError, Position, RedisStore, UnsoundError
+from app.memory.redis_client import RedisClient
+from app.memory.store import FencedError, Position, RedisStore, UnsoundError, hash_names
 from benchmarks import servers
 from benchmarks.servers import until
 from model.errors import FormatError
@@ -28,8 +28,11 @@ def records(count):
 def with_store(request, redis_server):
     def run(scenario):
         async def main():
-            async with Redis.from_url(redis_server.url) as client:
-                store = RedisStore(client, request.node.name, "v1.0.1", RECORD, request.param)
+            redis = RedisClient(redis_server.url, cluster=False)
+            async with redis.raw:
+                store = RedisStore(
+                    redis, hash_names(request.node.name, "v1.0.1", cluster=True)[: request.param], RECORD
+                )
                 await store.write(1, None, A, records(1))
                 await scenario(store)
 
@@ -83,7 +86,7 @@ def test_the_next_updater_finishes_a_batch_that_reached_only_some_partitions(wit
 
 def test_records_of_a_newer_format_are_refused(with_store):
     async def scenario(store):
-        await store.client.hset(store.hashes[0], "head", b"\x09\x00anything")
+        await store.redis.raw.hset(store.hashes[0], "head", b"\x09\x00anything")
         with pytest.raises(FormatError, match=r"format 9.*upgrade"):
             await store.position()
 
@@ -179,7 +182,7 @@ def test_a_new_version_that_does_not_fit_leaves_the_old_one_working(deploy, trai
     with servers.redis_server() as redis, deploy(redis_url=redis.url).restore(trained_backup).serve() as client:
         redis.client.config_set("maxmemory", 1)
         client.deployment.train(width=8)
-        until(lambda: "errorstat_OOM" in redis.client.info("errorstats"))
+        until(lambda: "no room" in str(client.get("/status").json()["loops"]["rebuild"]["error"]))
         redis.client.config_set("maxmemory", 0)
         until(lambda: client.post("/events", json=awkward(1)).json()["applied"])
         assert redis.client.dbsize() == 1

@@ -10,6 +10,7 @@ from app.sql.database import Database
 from app.sql.tables import metadata
 from app.storage import Snapshot
 from benchmarks import servers
+from model.archive import pack, unpack
 from model.errors import FormatError
 from model.events import node_keys
 from model.version import load_model
@@ -101,7 +102,8 @@ def test_a_backup_of_the_wrong_folder_is_refused(empty, tmp_path):
 
 
 def test_newer_formats_are_refused(trained):
-    newer = trained.storage.model_file("v1").read_bytes().replace(b'{"format": 2', b'{"format": 7')
+    arrays, about = unpack(trained.storage.model_file("v1").read_bytes())
+    newer = pack(arrays, about | {"format": 7})
     with pytest.raises(FormatError, match=r"this model has format 7.*upgrade cpdg"):
         load_model(newer)
     with trained.database.write() as connection:

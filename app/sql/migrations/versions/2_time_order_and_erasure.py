@@ -1,4 +1,4 @@
-"""Tracks time order, known names, shared and held entries, and erased nodes."""
+"""Tracks time order, known names, shared and held entries, erased nodes, and jobs' retries."""
 
 import json
 import secrets
@@ -21,6 +21,7 @@ def upgrade() -> None:
     op.add_column("head", sa.Column("salt", sa.Text(), nullable=False, server_default=""))
     op.add_column("head", sa.Column("erased_until", sa.BigInteger()))
     op.add_column("versions", sa.Column("ordered", sa.BigInteger(), nullable=False, server_default="0"))
+    op.add_column("jobs", sa.Column("retries", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("versions", sa.Column("expected", sa.JSON()))
     op.create_index("events_by_time", "events", ["time"])
     unstated = sa.text("known IS NULL")

@@ -1,0 +1,36 @@
+"""The examples in /docs. Each runs as given, and every call that would change something has `dry_run` filled in."""
+
+from typing import Any
+
+from fastapi.openapi.models import Example
+
+SOURCE, DESTINATION, EVENT_ID = "alice", "book-9", "order-881"
+
+Examples = dict[str, Any]  # request bodies, by what they show
+
+EVENT = {"src": SOURCE, "dst": DESTINATION, "id": EVENT_ID, "features": {"amount": 12.5}}
+EVENTS: Examples = {"One event, now": EVENT, "Several": [{"src": src, "dst": DESTINATION} for src in (SOURCE, "bob")]}
+STREAM = '{"src": "alice", "dst": "book-9"}\n{"src": "bob", "dst": "book-9"}\n'
+LABELS: Examples = {
+    "On an event": {"event": EVENT_ID, "label": "fraud"},
+    "On a node": {"node": SOURCE, "label": "left"},
+}
+PAIRS: Examples = {"Two candidates": {"pairs": [[SOURCE, DESTINATION], [SOURCE, "book-10"]]}}
+WANTED: Examples = {"Five new ones": {"src": SOURCE, "k": 5, "exclude_seen": True, "deny": [DESTINATION]}}
+SUBJECTS: Examples = {
+    "Several nodes": {"nodes": [SOURCE, "bob"]},
+    "What if": {"event": {"src": SOURCE, "dst": DESTINATION, "features": {"amount": 950}}},
+}
+RETRAIN: Examples = {
+    "With the serving version's settings": {},
+    "For churn": {"set": {"churn": True, "label_horizon": "30d"}},
+}
+
+
+def one(value: object) -> dict[str, Example]:
+    """For a parameter."""
+    return {"example": Example(value=value)}
+
+
+def for_body(bodies: Examples) -> dict[str, Example]:
+    return {title: Example(summary=title, value=body) for title, body in bodies.items()}

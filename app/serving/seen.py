@@ -1,0 +1,52 @@
+"""Which destinations a source has met. A query never reads more than a bounded part of its history."""
+
+import time
+from collections import OrderedDict
+
+import numpy as np
+from sqlalchemy import Connection
+
+from app import limits
+from app.memory.active import Active
+from app.sql import nodes
+from model.events import NOTHING, Array
+
+EVENTS_READ = 5000
+HUBS_KEPT, KEPT_SECONDS = 64, 30.0
+SPARE = 4 * limits.RECOMMENDATIONS
+
+
+class Seen:
+    def __init__(self, active: Active) -> None:
+        self.active = active
+        self._unmet: OrderedDict[int, tuple[float, Array]] = OrderedDict()
+
+    async def destinations(self, source: int) -> Array | None:
+        """All of them; or None for a hub, which has too many events to read."""
+        met = await self.active.read(lambda connection: nodes.destinations_of(connection, source, EVENTS_READ))
+        return np.unique(met) if len(met) < EVENTS_READ else None
+
+    async def unmet(self, source: int, candidates: Array, wanted: int) -> Array:
+        """The first `wanted` of the candidates that a hub has not met. They are checked in growing batches."""
+
+        def check(connection: Connection) -> Array:
+            found, start, size = NOTHING, 0, wanted
+            while len(found) < wanted and start < len(candidates):
+                some = candidates[start : start + size]
+                found = np.append(found, some[~np.isin(some, nodes.met_among(connection, source, some))])
+                start, size = start + size, 2 * size
+            return found
+
+        return await self.active.read(check)
+
+    async def likely_unmet(self, source: int, denied: int) -> Array:
+        """Destinations that a hub had not met a moment ago. Finding them can take a pass over the whole catalogue."""
+        read, found = self._unmet.get(source, (0.0, NOTHING))
+        if not read or time.monotonic() > read + KEPT_SECONDS or (denied and len(found) >= SPARE):
+            found = await self.active.read(
+                lambda connection: nodes.unmet_destinations(connection, source, SPARE + denied)
+            )
+            self._unmet[source] = time.monotonic(), found
+            if len(self._unmet) > HUBS_KEPT:
+                self._unmet.popitem(last=False)
+        return found
