@@ -65,13 +65,21 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
 
 def _complete_schema(app: FastAPI) -> None:
-    """The guard works outside FastAPI's view, so tell the schema of the key."""
+    """Tell the schema of the key, as the guard works outside FastAPI's view.
+
+    Also drop the default of a parameter that has an example. Swagger UI would fill in the default, and so turn a dry
+    run into a real one.
+    """
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
         schema = generate()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"key": []}, {}]
+        for operation in (operation for methods in schema["paths"].values() for operation in methods.values()):
+            for parameter in operation.get("parameters", []):
+                if "examples" in parameter:
+                    parameter["schema"].pop("default", None)
         return schema
 
     app.openapi = openapi  # type: ignore[method-assign]

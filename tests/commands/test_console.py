@@ -197,15 +197,34 @@ def test_behind_a_proxy_under_a_path_prefix(deploy, trained_backup, page, strips
             assert [client.get(path).status_code for path in ("/score?src=u1&dst=i1", "/admin/jobs")] == [200, 401]
 
         page.get_by_role("link", name="API").click()
-        page.get_by_role("button", name="Authorize").click()
-        page.locator(".auth-container input").fill("api-secret")
-        page.keyboard.press("Enter")
-        page.get_by_role("button", name="Close").click()
-        page.locator("#operations-events-post_events_events_post button").first.click()
-        page.get_by_role("button", name="Try it out").click()
-        with page.expect_response("**/ml/cpdg/events?*") as sent:
-            page.get_by_role("button", name="Execute").click()
-        assert (sent.value.status, sent.value.json()["dry_run"], deployment.head().events) == (200, True, len(HISTORY))
+        assert try_it_out(page, "api-secret", "#operations-events-post_events_events_post") == [200]
+
+
+def try_it_out(page, key, operations):
+    """Presses Execute in /docs with nothing changed, and returns the statuses."""
+    page.get_by_role("button", name="Authorize").click()
+    page.locator(".auth-container input").fill(key)
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Close").click()
+    statuses = []
+    for operation in page.locator(operations).all():
+        operation.locator("button").first.dispatch_event("click")
+        operation.get_by_role("button", name="Try it out").dispatch_event("click")
+        with page.expect_response(lambda response: response.request.resource_type == "fetch") as sent:
+            operation.get_by_role("button", name="Execute").click()
+        assert sent.value.json()["dry_run"] if "dry_run" in sent.value.url else sent.value.ok
+        statuses.append(sent.value.status)
+    return statuses
+
+
+def test_try_it_out_works_and_changes_nothing(deploy, trained_backup, page):
+    deployment = deploy().restore(trained_backup)
+    with deployment.listen() as (port, client):
+        until(lambda: client.get("/health/ready").is_success)
+        before = deployment.head()
+        page.goto(f"http://127.0.0.1:{port}/docs")
+        statuses = try_it_out(page, ADMIN_KEY, ".opblock-post, .opblock-delete")
+        assert (len(statuses), set(statuses), deployment.head()) == (12, {200, 202}, before)
 
 
 def test_without_a_key_a_default_nginx_is_refused(deploy):

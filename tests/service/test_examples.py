@@ -22,6 +22,7 @@ def calls(schema):
             for parameter in operation.get("parameters", []):
                 assert "examples" in parameter or not parameter["required"], (path, parameter["name"])
                 if "examples" in parameter:
+                    assert "default" not in parameter["schema"]
                     given[parameter["in"]][parameter["name"]] = parameter["examples"]["example"]["value"]
             request = {"method": method, "url": path.format(**given["path"]), "params": given["query"]}
             if "requestBody" not in operation:

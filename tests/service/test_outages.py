@@ -60,14 +60,18 @@ def test_a_full_redis_shows_on_every_replica_and_in_every_account(deploy, traine
 
 
 def test_after_a_failover_it_leaves_the_demoted_redis(deploy, trained_backup):
-    with servers.redis_server() as old, servers.redis_server() as new, Relay(old.url) as relay:
-        with deploy(redis_url=relay.url).restore(trained_backup).serve() as client:
-            old.client.replicaof("127.0.0.1", servers.free_port())
-            until(lambda: "read-only replica" in problem(client))
-            client.post("/events", json=awkward(5))
-            relay.target = new.port
-            assert_heals(client)
-            assert new.client.dbsize() == 1
+    with (
+        servers.redis_server() as old,
+        servers.redis_server() as new,
+        Relay(old.url) as relay,
+        deploy(redis_url=relay.url).restore(trained_backup).serve() as client,
+    ):
+        old.client.replicaof("127.0.0.1", servers.free_port())
+        until(lambda: "read-only replica" in problem(client))
+        client.post("/events", json=awkward(5))
+        relay.target = new.port
+        assert_heals(client)
+        assert new.client.dbsize() == 1
 
 
 def test_it_leaves_postgresql_connections_that_have_gone_silent(deploy, trained_backup, postgres_server, monkeypatch):
@@ -75,15 +79,17 @@ def test_it_leaves_postgresql_connections_that_have_gone_silent(deploy, trained_
         monkeypatch.setattr(getattr(function, "__wrapped__", function), "__defaults__", (2,))
     monkeypatch.setattr("app.memory.active.Active.read.__defaults__", (2,))
     monkeypatch.setattr("app.memory.active.Active.write.__defaults__", (2,))
-    with Relay(postgres_server.new_database()) as relay:
-        with deploy(database_url=relay.url).restore(trained_backup).serve() as client:
-            relay.silence()
-            relay.silent = False
-            client.deployment.close()  # The test's own connections are silent too.
-            assert "database" in until(lambda: problem(client))
-            assert client.get("/score?src=u1&dst=i1").is_success
-            until(lambda: client.post("/events", json=awkward(1)).is_success, 30)
-            assert_heals(client)
+    with (
+        Relay(postgres_server.new_database()) as relay,
+        deploy(database_url=relay.url).restore(trained_backup).serve() as client,
+    ):
+        relay.silence()
+        relay.silent = False
+        client.deployment.close()  # The test's own connections are silent too.
+        assert "database" in until(lambda: problem(client))
+        assert client.get("/score?src=u1&dst=i1").is_success
+        until(lambda: client.post("/events", json=awkward(1)).is_success, 30)
+        assert_heals(client)
 
 
 def test_with_no_room_for_a_rebuild_it_says_how_much_and_drops_the_erased_record(deploy, trained_backup):
