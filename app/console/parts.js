@@ -48,7 +48,8 @@ export function Curves({ series, title }) {
     const [low, high] = [Math.min(...values), Math.max(...values)];
     const point = (value, step) =>
       `${width * (at + (0.94 * step) / Math.max(values.length - 1, 1))},${19 - (18 * (value - low)) / (high - low || 1)}`;
-    return html`<polyline class="line${at % 3}" points=${values.map(point).join(" ")} />`;
+    const ends = values.length > 1 ? values : [...values, ...values]; // One point alone would draw nothing.
+    return html`<polyline class="line${at % 3}" points=${ends.map(point).join(" ")} />`;
   });
   return lines.length > 0 && html`<svg class="curve" viewBox="0 0 100 20" preserveAspectRatio="none"><title>${title}</title>${lines}</svg>`;
 }

@@ -44,7 +44,7 @@ def assert_plain_and_usable(page):
     for size in (PHONE, DESKTOP):
         page.set_viewport_size(size)
         page.wait_for_function(
-            "[...document.querySelectorAll('.graph')].every(g => g.clientWidth == g.parentNode.clientWidth)"
+            "() => [...document.querySelectorAll('.graph')].every(g => g.clientWidth == g.parentNode.clientWidth)"
         )
         for element in page.locator("button, input, td, .graph text").all():
             if box := element.bounding_box():
