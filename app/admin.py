@@ -112,7 +112,7 @@ async def _drop_records(settings: Settings, deployment: str, build: str, keys: l
             await drop_records(redis, hash_names(deployment, build, cluster=settings.redis_cluster), keys)
 
 
-def activate(database: Database, storage: Storage, choose: Callable[[Connection], str]) -> str:
+def activate(database: Database, storage: Storage, choose: Callable[[Connection], str], *, commit: bool = True) -> str:
     """Choose the version that should serve, if its file is sound."""
     with database.read() as connection:
         name = versions.get(connection, choose(connection)).version
@@ -120,7 +120,7 @@ def activate(database: Database, storage: Storage, choose: Callable[[Connection]
         storage.read_checked(storage.model_file(name))
     except DamagedError as error:
         raise ConflictError(f"{name} cannot serve: {error}") from None
-    with database.write() as connection:
+    with database.write(commit=commit) as connection:
         versions.activate(connection, name)
     return str(name)
 

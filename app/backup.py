@@ -93,6 +93,10 @@ def restore(settings: Settings, database: Database, folder: Path, show: Show) ->
         for file in (folder / DATABASE_FILE, *folder.glob(f"{DATABASE_FILE}-wal")):
             shutil.copyfile(file, scratch / file.name)
         with contextlib.closing(Database.in_folder(scratch)) as source, source.frozen() as reading:
+            if versions.newest_first(reading) and not (folder / "models").is_dir():
+                raise InvalidError(
+                    f"{folder} has no models folder: copy the whole backup, or make an empty one to restore the log"
+                )
             counts = _transfer(reading, Storage(UPath(folder / "models")), database, storage, show)
     upgrade_versions(database, storage)
     return counts

@@ -13,6 +13,7 @@ from app.loops import Failures, Loop
 from app.memory.updater import Updater
 from app.sql import jobs, leases, versions
 from app.sql.head import read_head
+from model.errors import CpdgError
 
 WATCH_SECONDS = 0.5
 READ_SECONDS = 2.0
@@ -28,6 +29,8 @@ class Staleness:
 
     def note(self, offset: int, applied: int) -> None:
         now = time.monotonic()
+        while self._waiting and self._waiting[-1][0] > offset:  # The database was wound back.
+            self._waiting.pop()
         if applied != self._applied or not self._waiting:
             self._applied, self._moved = applied, now
         while self._waiting and self._waiting[0][0] <= applied:
@@ -51,8 +54,12 @@ class Health:
 
     async def _watch(self) -> None:
         """Staleness must be followed even while nobody asks. A replica may be reading from a demoted Redis."""
-        await self._applied()
-        if self.staleness.seconds(self.active.head_read)[1] > STUCK_SECONDS:
+        (applied, _), build = await self._applied(), self.active.build
+        stale, stuck = self.staleness.seconds(self.active.head_read)
+        self.updater.health = (
+            {"model": build.name.version, "stale_seconds": round(stale, 1)} if build and applied is not None else {}
+        )
+        if stuck > STUCK_SECONDS:
             await self._read_stored()
             if self.active.redis:
                 await self.active.redis.reconnect()
@@ -61,7 +68,7 @@ class Health:
         """The offset that queries see, or why they cannot be answered."""
         try:
             applied = await self.active.applied_offset()
-        except UnavailableError as error:
+        except CpdgError as error:
             return None, str(error)
         self.staleness.note(self.active.head.offset, applied)
         return applied, None

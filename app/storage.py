@@ -26,6 +26,11 @@ RECORDS_A_PART = 20_000
 S3_OPTIONS = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 15, "retries": {"max_attempts": 1}}}
 
 
+def _public(text: object) -> str:
+    """Errors reach the probes, which need no key, so a URL's credentials must not be in them."""
+    return re.sub(r"//\S*@", "//", str(text))
+
+
 class Snapshot(NamedTuple):
     """A version's state after the log's entries up to `offset`."""
 
@@ -67,7 +72,8 @@ class Storage:
             if self.is_local or isinstance(error, FileNotFoundError):
                 raise
             raise UnavailableError(
-                f"the model files cannot be reached ({error}): check the store at CPDG_MODELS_URL, and its credentials"
+                f"the model files cannot be reached ({_public(error)}): "
+                "check the store at CPDG_MODELS_URL, and its credentials"
             ) from error
 
     def write(self, path: UPath, data: bytes) -> None:
@@ -91,9 +97,9 @@ class Storage:
                 data = path.read_bytes()
             return load(data)
         except FileNotFoundError:
-            raise DamagedError(f"{path} is missing") from None
+            raise DamagedError(f"{_public(path)} is missing") from None
         except DamagedError as error:
-            raise DamagedError(f"{path} is damaged: {error}") from None
+            raise DamagedError(f"{_public(path)} is damaged: {error}") from None
 
     def read_checked(self, path: UPath) -> bytes:
         return self.read(path, lambda data: unpack(data) and data)

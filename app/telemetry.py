@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 from prometheus_client.core import GaugeMetricFamily, Metric
+from structlog.stdlib import ProcessorFormatter
 
 REGISTRY = CollectorRegistry()
 LATENCIES = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)
@@ -69,7 +70,8 @@ def configure_logs() -> None:
     logger = logging.Logger("cpdg")  # unlike print, it does not raise when the disk is full
     logger.addHandler(logging.StreamHandler())
     logging.raiseExceptions = False
-    structlog.configure(
-        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *ending],
-        logger_factory=lambda *_: logger,
-    )
+    processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *ending]
+    structlog.configure(processors=processors, logger_factory=lambda *_: logger)
+    libraries = logging.StreamHandler()
+    libraries.setFormatter(ProcessorFormatter(processors=[ProcessorFormatter.remove_processors_meta, *processors]))
+    logging.basicConfig(handlers=[libraries])

@@ -110,24 +110,26 @@ def evaluate(
 def models(as_json: Json = False) -> None:
     """List the versions. A star marks the chosen one."""
     from app.admin import show_versions
-    from app.sql import leases
+    from app.sql import jobs, leases
 
     with open_log()[1].read() as connection:
-        server = leases.holder_report(connection, leases.UPDATER)
+        server, trainer = leases.holder_report(connection, leases.UPDATER), jobs.trainer_report(connection)
         versions = show_versions(connection, server and server.get("model"))
-    lines = []
+    lines, stale = [], server and server.get("stale_seconds")
     for version in versions:
         classes = version["metrics"].get("classify", {}).get("auc")
         links = version["metrics"].get("link", {}).get("ap")
         facts = [f"{name} {value:.4f}" for name, value in (("link AP", links), ("class AUC", classes)) if value]
-        facts += ["serving"] * version["serving"]
+        facts += [f"serving, {stale} s behind the log"] * version["serving"]
         lines.append(
             f"{'*' if version['active'] else ' '} {version['version']:<6}{version['created'][:19]}  {'  '.join(facts)}"
         )
-    problem = server and server.get("problem")
+    problem = (server or {}).get("problem") or (trainer or {}).get("error")
     notes = [f"Problem: {problem}"] if problem else ["No server is running."] * (server is None)
     report(
-        {"models": versions, "problem": problem}, as_json, [*lines, *notes] if lines else ["No model has been trained."]
+        {"models": versions, "stale_seconds": stale, "problem": problem},
+        as_json,
+        [*lines, *notes] if lines else ["No model has been trained."],
     )
 
 

@@ -1,7 +1,8 @@
 """Jobs, versions and erasure. The guard lets only the admin key through to these."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request
@@ -15,6 +16,7 @@ from app.errors import ConflictError, NotFoundError
 from app.events.schema import Id
 from app.sql import erasure, imports, jobs, versions
 from app.sql.database import LONG
+from model.errors import DamagedError
 
 router = APIRouter(prefix="/admin", tags=["admin"])
 
@@ -25,12 +27,16 @@ Number = Annotated[int, Path(ge=0, lt=2**62, openapi_examples=examples.one(1))]
 VersionName = Annotated[str, Path(pattern=r"^[\w.-]{1,64}$", openapi_examples=examples.one("v1"))]
 
 
-async def _rehearse(request: Request, change: Callable[[Connection], Any]) -> dict[str, Any]:
-    """Make the change in a transaction that is rolled back, and tell what came of it."""
+async def _outcome(rehearsal: Awaitable[Any]) -> dict[str, Any]:
     try:
-        return {"dry_run": True, "would": await service_of(request).active.write(change, LONG, commit=False)}
+        return {"dry_run": True, "would": await rehearsal}
     except (NotFoundError, ConflictError) as error:
         return {"dry_run": True, "refused": str(error)}
+
+
+async def _rehearse(request: Request, change: Callable[[Connection], Any]) -> dict[str, Any]:
+    """Make the change in a transaction that is rolled back, and tell what came of it."""
+    return await _outcome(service_of(request).active.write(change, LONG, commit=False))
 
 
 @router.post("/retrain", status_code=202, openapi_extra=RETRAIN.openapi())
@@ -78,12 +84,12 @@ async def list_models(request: Request) -> list[dict[str, Any]]:
 
 async def _activate(request: Request, choose: Callable[[Connection], str], dry_run: bool) -> dict[str, Any]:
     active = service_of(request).active
-    if dry_run:
-        return await _rehearse(
-            request, lambda connection: {"version": versions.get(connection, choose(connection)).version}
-        )
-    name = await asyncio.to_thread(admin.activate, active.database, active.storage, choose)
-    return {"version": name, "serving": await active.serves(name)}
+
+    async def switch() -> dict[str, Any]:
+        name = await asyncio.to_thread(admin.activate, active.database, active.storage, choose, commit=not dry_run)
+        return {"version": name} if dry_run else {"version": name, "serving": await active.serves(name)}
+
+    return await (_outcome(switch()) if dry_run else switch())
 
 
 @router.post("/models/{version}/activate")
@@ -103,7 +109,8 @@ async def _erase(request: Request, remove: Callable[[Connection], erasure.Remove
         return await _rehearse(request, remove)
     active = service_of(request).active
     removed = await asyncio.to_thread(admin.erase, active.settings, active.database, remove)
-    await active.refresh()
+    with contextlib.suppress(DamagedError):  # The erasure stands even if this replica cannot load its model.
+        await active.refresh()
     return removed
 
 

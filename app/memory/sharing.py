@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from xxhash import xxh3_64_hexdigest
 
@@ -22,7 +22,8 @@ def store_name(settings: Settings) -> str:
     if not settings.redis_url:
         return IN_PROCESS
     url = urlsplit(settings.redis_url.get_secret_value())
-    return xxh3_64_hexdigest(f"{url.netloc.rpartition('@')[2]}/{url.path.strip('/') or 0}".encode())
+    place = [url.netloc.rpartition("@")[2], url.path.strip("/") or "0", *parse_qs(url.query).get("db", [])]
+    return xxh3_64_hexdigest("/".join(place).encode())
 
 
 async def objection(settings: Settings, database: Database, redis: RedisClient | None) -> str | None:

@@ -38,6 +38,7 @@ class Updater:
     def __init__(self, active: Active) -> None:
         self.active, self.accuracy = active, LiveAccuracy()
         self.lease: Lease | None = None
+        self.health: dict[str, Any] = {}  # the version that answers, and how stale its memory is
         self.wake, self.moved = asyncio.Event(), asyncio.Condition()
         self._audited = self._held_until = 0.0
         self._failing: Build | None = None
@@ -81,9 +82,8 @@ class Updater:
 
     def _report(self) -> dict[str, Any]:
         """What other processes learn of the holder's health."""
-        build, store = self.active.build, store_name(self.active.settings)
-        answering = build.name.version if build and build is not self._unsound else None
-        return {"model": answering, "problem": self.problem, "accuracy": self.accuracy.report(), "store": store}
+        store = store_name(self.active.settings)
+        return self.health | {"problem": self.problem, "accuracy": self.accuracy.report(), "store": store}
 
     async def _hold_lease(self) -> None:
         active, began, report = self.active, time.monotonic(), self._report()

@@ -124,9 +124,8 @@ class Ingest:
                     : limits.REJECTIONS_LISTED
                 ]
         except ServiceError as error:
-            raise type(error)(
-                f"{error}. {total.accepted} events were stored: send again from line {next_line}"
-            ) from None
+            stored = f"{total.accepted} events were stored: send again from line {next_line}"
+            raise type(error)(f"{error}. {'Nothing was stored' if manner.dry_run else stored}") from None
         return await self._stored(total, rejected, refused, manner)
 
     async def _commit_labels(

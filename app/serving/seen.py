@@ -19,7 +19,7 @@ SPARE = 4 * limits.RECOMMENDATIONS
 class Seen:
     def __init__(self, active: Active) -> None:
         self.active = active
-        self._unmet: OrderedDict[int, tuple[float, Array]] = OrderedDict()
+        self._unmet: OrderedDict[int, tuple[float, int, Array]] = OrderedDict()
 
     async def destinations(self, source: int) -> Array | None:
         """All of them; or None for a hub, which has too many events to read."""
@@ -41,12 +41,12 @@ class Seen:
 
     async def likely_unmet(self, source: int, denied: int) -> Array:
         """Destinations that a hub had not met a moment ago. Finding them can take a pass over the whole catalogue."""
-        read, found = self._unmet.get(source, (0.0, NOTHING))
-        if not read or time.monotonic() > read + KEPT_SECONDS or (denied and len(found) >= SPARE):
+        read, limit, found = self._unmet.get(source, (0.0, 0, NOTHING))
+        if time.monotonic() > read + KEPT_SECONDS or len(found) == limit < SPARE + denied:
             found = await self.active.read(
                 lambda connection: nodes.unmet_destinations(connection, source, SPARE + denied)
             )
-            self._unmet[source] = time.monotonic(), found
+            self._unmet[source] = time.monotonic(), SPARE + denied, found
             if len(self._unmet) > HUBS_KEPT:
                 self._unmet.popitem(last=False)
         return found

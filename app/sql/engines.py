@@ -1,7 +1,7 @@
 """Opens SQLite and PostgreSQL."""
 
+import re
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
@@ -14,9 +14,10 @@ CONNECT_SECONDS = 5
 
 def parse_url(address: str | URL) -> URL:
     try:
-        if isinstance(address, str) and "@" in (password := urlsplit(address).password or ""):
+        if isinstance(address, str) and address.startswith("postgres"):
             # SQLAlchemy would end the password at its first "@", and take the rest for the host.
-            address = address.replace(f":{password}@", f":{quote(unquote(password), safe='')}@", 1)
+            server, *query = re.split(r"(\?\w+=)", address, maxsplit=1)
+            address = re.sub(r"@(?=.*@)", "%40", server) + "".join(query)
         url = make_url(address)
     except (ArgumentError, ValueError):
         url = URL.create("unknown")

@@ -64,9 +64,11 @@ def take(connection: Connection, name: str, seconds: float, report: Any = None) 
 
 def announce(connection: Connection, name: str, seconds: float, report: Any) -> None:
     """Say that a process of some kind is alive. Any number of them may share the row."""
-    if not take(connection, name, seconds, report):
-        expires = _clock(connection) + int(seconds * SECOND)
-        connection.execute(update(leases).where(leases.c.name == name).values(expires=expires, report=report))
+    expires = _clock(connection) + int(seconds * SECOND)
+    if not connection.execute(
+        update(leases).where(leases.c.name == name).values(expires=expires, report=report)
+    ).rowcount:
+        take(connection, name, seconds, report)  # Only this waits for the log's writers.
 
 
 def holder_report(connection: Connection, name: str) -> Any:

@@ -1,11 +1,15 @@
 """A damaged or missing file is named, and costs no more than it must."""
 
-import pytest
+import shutil
 
-from app.errors import ConflictError
+import pytest
+from upath import UPath
+
+from app.errors import ConflictError, InvalidError
+from app.storage import Storage
 from benchmarks.servers import until
 from model.errors import DamagedError
-from tests.deployments import ADMIN, assert_parity, refusal
+from tests.deployments import ADMIN, Deployment, assert_parity, refusal
 
 
 def flip_a_bit(file):
@@ -33,6 +37,7 @@ def test_a_damaged_version_is_not_activated_and_not_backed_up(deployment, deploy
     with deployment.serve() as client:
         for path in ("/admin/models/rollback", "/admin/models/v1/activate"):
             assert str(file) in refusal(client.post(path, headers=ADMIN), 409)
+            assert str(file) in client.post(f"{path}?dry_run=true", headers=ADMIN).json()["refused"]
         with pytest.raises(ConflictError, match=r"v1/model\.safetensors"):
             deployment.command("rollback")
         assert deployment.head().version == "v2"
@@ -81,3 +86,33 @@ def test_stray_files_are_ignored(deployment, tmp_path):
         deployment.await_version(client)
         assert_parity(client)
     assert "left_out" not in deployment.command("backup", tmp_path / "backup", "--json")
+
+
+def test_a_replica_that_cannot_load_the_new_version_still_reports_and_erases(
+    deploy, trained_backup, redis_server, tmp_path
+):
+    deployment = deploy(redis_url=redis_server.url).restore(trained_backup)
+    own_files = shutil.copytree(deployment.storage.root.path, tmp_path / "models")
+    replica = Deployment(deployment.settings.home, redis_url=redis_server.url, models_url=str(own_files))
+    with deployment.serve() as holder, replica.serve() as other:
+        deployment.train(pretrain_epochs=0)
+        deployment.await_version(holder)
+        status = other.get("/status").raise_for_status().json()
+        assert "v2/model.safetensors is missing" in status["problem"]
+        assert not status["ready"]
+        assert "cpdg_problem 1" in other.get("/metrics").text
+        assert other.delete("/admin/nodes?node=u3", headers=ADMIN).json()["events"] > 0
+
+
+def test_a_backup_copied_without_its_models_is_refused(deploy, trained_backup, tmp_path):
+    partial = shutil.copytree(trained_backup, tmp_path / "partial", ignore=shutil.ignore_patterns("models"))
+    with pytest.raises(InvalidError, match="copy the whole backup"):
+        (deployment := deploy()).restore(partial)
+    (partial / "models").mkdir()
+    assert deployment.restore(partial).head().events > 0
+
+
+def test_an_error_does_not_show_the_model_stores_password():
+    storage = Storage(UPath("memory://user:secret@store/models"))
+    with pytest.raises(DamagedError, match=r"^memory://store/models/v1/model\.safetensors is missing"):
+        storage.load_model("v1")

@@ -2,8 +2,12 @@
 
 import asyncio
 import http.client
+import json
 import re
+import subprocess
+import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -12,7 +16,9 @@ from redis.crc import key_slot
 
 from app import limits
 from app.errors import ConflictError, InvalidError
+from app.health import Staleness
 from app.loops import Failures, Loop
+from app.memory.sharing import store_name
 from app.memory.store import hash_names
 from app.settings import Settings
 from app.sql import database as databases
@@ -192,6 +198,7 @@ def test_queries_behind_one_that_redis_did_not_answer_do_not_each_wait(
 
         assert all("Redis is not available" in str(error) for error in client.portal.call(ask))
         assert len(relay.sockets) - before <= 2 * 2
+        until(lambda: not client.deployment.command("models", "--json")["models"][0]["serving"])
         relay.silent = False
         assert_heals(client)
 
@@ -271,5 +278,27 @@ def test_databases_that_are_not_as_expected_work_or_get_one_line(deploy, postgre
     file.write_text("not a database" * 100)
     with pytest.raises(InvalidError, match="restore a backup"):
         Database.in_folder(file.parent)
-    url = parse_url("postgresql://cpdg:p@ss@db.invalid/name")
-    assert (url.password, url.host) == ("p@ss", "db.invalid")
+
+
+@pytest.mark.parametrize("password", ["p@ss", "p@ss/word", "p#a@b", "p?a@b@", "plain"])
+def test_a_password_is_never_taken_for_the_host(password):
+    url = parse_url(f"postgresql://cpdg:{password}@db.invalid/name?application_name=a@b")
+    assert (url.password, url.host, url.query) == (password, "db.invalid", {"application_name": "a@b"})
+
+
+def test_entries_that_a_database_failover_lost_are_not_waited_for(monkeypatch):
+    staleness = Staleness()
+    staleness.note(offset=10, applied=5)
+    staleness.note(offset=5, applied=5)
+    monkeypatch.setattr("app.health.time", SimpleNamespace(monotonic=lambda: 1e12))
+    assert staleness.seconds(log_read=1e12) == (0, 0)
+
+
+def test_two_databases_of_one_redis_are_two_stores():
+    assert len({store_name(Settings(redis_url=f"redis://redis.invalid?db={number}")) for number in (1, 2)}) == 2
+
+
+def test_a_librarys_errors_are_json_lines_too():
+    script = "import app.telemetry, logging; app.telemetry.configure_logs(); logging.error('reset', exc_info=OSError())"
+    line = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True).stderr)
+    assert (line["event"], line["level"], line["exception"]) == ("reset", "error", "OSError")
