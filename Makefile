@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
+PIP := $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint requirements.lock
 
-.PHONY: install demo test lint servers bench lock
+# Python compiles only the few modules that are used, and must be free to keep them.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test pytest lint servers bench lock
 
 install: .venv/.demo
 
@@ -30,7 +33,9 @@ servers:
 	scripts/install-servers.sh
 
 test:
-	$(MAKE) --jobs 2 lint servers
+	$(MAKE) --jobs 2 lint pytest
+
+pytest: .venv/.test servers
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 bench: .venv/.bench

@@ -183,8 +183,9 @@ def test_a_new_version_that_does_not_fit_leaves_the_old_one_working(deploy, trai
         redis.client.config_set("maxmemory", 1)
         client.deployment.train(width=8)
         until(lambda: "no room" in str(client.get("/status").json()["loops"]["rebuild"]["error"]))
+        assert client.get("/score?src=u1&dst=i1").json()["model"] == "v1"
         redis.client.config_set("maxmemory", 0)
         until(lambda: client.post("/events", json=awkward(1)).json()["applied"])
-        assert redis.client.dbsize() == 1
         client.deployment.await_version(client)
+        until(lambda: redis.client.dbsize() == 1)
         assert_parity(client)
