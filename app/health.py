@@ -54,11 +54,9 @@ class Health:
 
     async def _watch(self) -> None:
         """Staleness must be followed even while nobody asks. A replica may be reading from a demoted Redis."""
-        (applied, _), build = await self._applied(), self.active.build
+        model = await self.answering()
         stale, stuck = self.staleness.seconds(self.active.head_read)
-        self.updater.health = (
-            {"model": build.name.version, "stale_seconds": round(stale, 1)} if build and applied is not None else {}
-        )
+        self.updater.health = {"model": model, "stale_seconds": round(stale, 1)} if model else {}
         if stuck > STUCK_SECONDS:
             await self._read_stored()
             if self.active.redis:
@@ -72,6 +70,11 @@ class Health:
             return None, str(error)
         self.staleness.note(self.active.head.offset, applied)
         return applied, None
+
+    async def answering(self) -> str | None:
+        """The version that a query would be answered by now."""
+        applied, _ = await self._applied()
+        return self.active.build.name.version if self.active.build and applied is not None else None
 
     def _problems(self) -> list[str]:
         theirs = None if self.updater.lease else self._stored["holder"].get("problem")

@@ -77,8 +77,7 @@ async def cancel_job(request: Request, number: Number, dry_run: DryRun = False) 
 async def list_models(request: Request) -> list[dict[str, Any]]:
     """Newest first, with settings and metrics. `active` marks the chosen one, and `serving` the one that answers."""
     service = service_of(request)
-    status = await service.health.status()
-    answering = status["model"] if status["applied_offset"] is not None else None
+    answering = await service.health.answering()
     return await service.active.read(lambda connection: admin.show_versions(connection, answering))
 
 

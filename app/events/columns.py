@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from app import limits
-from app.events.schema import ITEM, USER, Event, full_id
+from app.events.schema import Event, full_ends
 from model.events import Array, Dataset, Events, Labels, node_keys
 
 FeatureValues = dict[str, Any] | None
@@ -43,13 +43,10 @@ def text_column(values: Sequence[str | None]) -> Array:
 def to_dataset(rows: Sequence[Event], bipartite: bool | None, wanted: Collection[str]) -> Dataset:
     """Each event must have its time. One with no destination becomes a self-loop."""
     fields = [row.get("field") for row in rows]
-    sources = [full_id(row["src"], USER, bipartite) for row in rows]
+    ends = [full_ends(row, bipartite) for row in rows]
     events = Events(
-        node_keys(sources),
-        node_keys(
-            src if (dst := row.get("dst")) is None else full_id(dst, ITEM, bipartite)
-            for src, row in zip(sources, rows, strict=True)
-        ),
+        node_keys(src for src, _ in ends),
+        node_keys(dst for _, dst in ends),
         np.array([row["time"] for row in rows], np.int64),
         *feature_columns([row.get("features") for row in rows], wanted),
         text_column(fields) if any(fields) else None,

@@ -118,6 +118,12 @@ def full_id(name: str, prefix: str, bipartite: bool | None) -> str:
     return prefix + name if bipartite and not name.startswith((USER, ITEM)) else name
 
 
+def full_ends(event: Event, bipartite: bool | None) -> tuple[str, str]:
+    """The full ids of its source and its destination. An event with no destination is a self-loop."""
+    src, dst = full_id(event["src"], USER, bipartite), event.get("dst")
+    return src, src if dst is None else full_id(dst, ITEM, bipartite)
+
+
 def other_forms(name: str) -> set[str]:
     """A full id, and what it would be if the log were made again with or without two kinds of node."""
     return {name, name.partition(":")[2]} if name.startswith((USER, ITEM)) else {name, USER + name, ITEM + name}

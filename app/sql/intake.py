@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from app.errors import InvalidError
 from app.events.expected import Expected
-from app.events.schema import ITEM, USER, Event, full_id
+from app.events.schema import Event, full_ends
 from app.events.values import Role, near_miss, readings, required
 from app.sql import versions
 from app.sql.head import Head
@@ -55,11 +55,11 @@ class Intake:
     def event(self, written: Event) -> Event:
         """The event as it is stored, with full ids. One with no destination is a self-loop. Raises InvalidError."""
         event: Event = self.values(written, ("label", "field")) if self.changes else written
-        src, dst = full_id(event["src"], USER, self.head.bipartite), event.get("dst")
+        dst = event.get("dst")
         if (dst is None) != self.head.no_dst:
             check_destination(dst, self.head)
         event = event.copy()
-        event["src"], event["dst"] = src, src if dst is None else full_id(dst, ITEM, self.head.bipartite)
+        event["src"], event["dst"] = full_ends(event, self.head.bipartite)
         if features := event.get("features"):
             event["features"] = self.expected.read(features)
         if self.has_new_words:

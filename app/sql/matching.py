@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from sqlalchemy import Column, Connection, select
 
 from app.events.expected import same_features
-from app.events.schema import ITEM, USER, Event, full_id
+from app.events.schema import Event, full_ends
 from app.sql import tombstones
 from app.sql.head import Head
 from app.sql.nodes import rows_among
@@ -63,7 +63,7 @@ class Matcher:
     def sort(self, connection: Connection, chunk: Sequence[Event]) -> Sorted:
         if not self.head.events and self.head.erased_until is None:
             return Sorted(list(chunk), [], [], 0)
-        named = [(*self._full_ids(event), event["time"] or 0) for event in chunk]
+        named = [(*full_ends(event, self.head.bipartite), event["time"] or 0) for event in chunk]
         erased = tombstones.erased_among(connection, self.head, ((a, b, time - self.shift) for a, b, time in named))
         ids = {name for event in chunk if (name := event.get("id")) is not None}
         by_id = {row.id: row for row in self._earlier(connection, events.c.id, ids)}
@@ -97,10 +97,6 @@ class Matcher:
     def _earlier(self, connection: Connection, column: Column[Any], values: Collection[Any]) -> list[Stored]:
         rows = map(Stored._make, rows_among(connection, STORED, column, values))
         return sorted(row for row in rows if row.offset <= self.head.offset)
-
-    def _full_ids(self, event: Event) -> tuple[str, str]:
-        src, dst = full_id(event["src"], USER, self.head.bipartite), event.get("dst")
-        return src, src if dst is None else full_id(dst, ITEM, self.head.bipartite)
 
     def _read_candidates(self, connection: Connection, times: set[int]) -> None:
         carried = {meeting: rows for meeting, rows in self._unmatched.items() if meeting[2] == self._read_through}
