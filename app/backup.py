@@ -26,7 +26,7 @@ from model.errors import DamagedError
 def _copy_version(version: Version, source: Storage, target: Storage, left_out: list[str]) -> dict[str, Any] | None:
     """Copies the files that are sound, and returns what must change in its row. None means that it has no model."""
     copied = []
-    for pretrained in (False, True)[: 1 + version.pretrained]:
+    for pretrained in (False, True) if version.pretrained else (False,):
         try:
             data = source.read_checked(source.model_file(version.version, pretrained=pretrained))
         except DamagedError as error:
@@ -56,7 +56,10 @@ def _transfer(
             changes[version.version] = _copy_version(version, source_files, target_files, left_out)
         copy_tables(source, writing, show)
         for name, change in changes.items():
-            versions.change(writing, name, **change) if change else versions.forget(writing, name)
+            if change:
+                versions.change(writing, name, **change)
+            else:
+                versions.forget(writing, name)
         # A name of its own keeps the copy's node memory apart from the original's, should they share a Redis.
         change_head(writing, deployment=secrets.token_hex(4), build=None)
         head = read_head(writing)

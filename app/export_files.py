@@ -9,11 +9,12 @@ import duckdb
 from pydantic_core import to_json
 
 from app.errors import ConflictError, InvalidError
-from app.events.files.sheet import identifier, literal
+from app.events.files.raw_table import identifier, literal
 from app.scratch import scratch_beside, scratch_folder
+from model.events import TAGS
 
 TEXT, NUMBER = "VARCHAR", "DOUBLE"
-EVENT_COLUMNS = ("src", "dst", "time", "id", "features", "label", "field")
+EVENT_COLUMNS = ("src", "dst", "time", "id", "features", "label", *TAGS)
 HEADERS = re.compile(r"src,(dst,)?time,id,features,label,field|src,rank,dst,score|node(,e\d+)+|node,label,p_.*", re.S)
 EXPORTED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?\+00")
 FORMULA = r"^[=+\-@\t\r]"

@@ -2,41 +2,82 @@
 
 import asyncio
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from sqlalchemy import Connection
 
-from app.errors import UnavailableError
+from app.errors import InvalidError, UnavailableError
 from app.events.times import iso
 from app.export_files import EVENT_COLUMNS, NUMBER, TEXT, check_target, write_table
-from app.memory.active import NO_MODEL, Active
-from app.serving.answers import answer, class_probabilities, embeddings, question_of
-from app.serving.moments import query_time
-from app.serving.queries import counts_waiting_labels
+from app.memory.state import NO_MODEL, ServingState
+from app.serving.query_time import query_time
 from app.serving.recommend import Recommender
-from app.serving.roles import require_links
 from app.serving.waiting import WaitingLabels
 from app.settings import Settings
-from app.sql import listing, nodes
-from app.sql.database import Database
+from app.sql import listing, nodes, standing, versions, vocabulary
+from app.sql.database import LONG, Database
 from app.sql.head import read_head
 from app.sql.long_reads import Show, read_whole
-from model.events import NOTHING, Events
-from model.labels.known import apply_log
+from model.events import DEFAULT_TASK, Array
+from model.inference import DESTINATION, SOURCE
 
-Kind = Literal["events", "embeddings", "classes", "recommendations"]
 Table = tuple[dict[str, str], Iterator[tuple[Any, ...]]]  # the columns' names and types, and the rows
 
+NODES_AT_ONCE = 1000
 
-def _events(connection: Connection, show: Show) -> Table:
+
+@dataclass(frozen=True)
+class Export:
+    what: Literal["events", "embeddings", "classes", "recommendations"]
+    path: Path
+    k: int
+    exclude_seen: bool
+    task: str | None
+    force: bool
+
+
+def export(settings: Settings, database: Database, wanted: Export, show: Show) -> dict[str, Any]:
+    """Returns the number of `rows`, and for events any `other_tasks`, whose labels are not in the file."""
+    if wanted.task is not None and wanted.what not in ("events", "classes"):
+        raise InvalidError(f"--task is for events and classes, not for {wanted.what}")
+    check_target(wanted.path, force=wanted.force)
+    if wanted.what != "events":
+        with asyncio.Runner() as runner:
+            table = _Answers(settings, database, runner, show).table(wanted)
+            return {"rows": write_table(*table, wanted.path, settings.folder())}
+
+    with database.read(LONG) as connection:
+        task, others = _labels_to_export(connection, wanted.task)
+
+    def write(connection: Connection, show: Show) -> int:
+        return write_table(*_events(connection, task, show), wanted.path, settings.folder())
+
+    return {"rows": read_whole(database, show, write)} | ({"task": task, "other_tasks": others} if others else {})
+
+
+def _labels_to_export(connection: Connection, named: str | None) -> tuple[str, list[str]]:
+    """The task whose labels go with the events, and the log's other tasks. With none named, it is the only one."""
+    labelled = list(standing.count_by_task(connection)) if vocabulary.names_of(connection, "task") else [DEFAULT_TASK]
+    if named is None:
+        task = labelled[0] if len(labelled) == 1 else DEFAULT_TASK
+    else:
+        task = versions.expected(connection, read_head(connection).version).label_task(named) or DEFAULT_TASK
+        if task not in labelled:
+            raise InvalidError(f"--task: the log has no labels of {named!r}; `cpdg labels` lists the tasks that have")
+    return task, [other for other in labelled if other != task]
+
+
+def _events(connection: Connection, task: str, show: Show) -> Table:
     columns = dict.fromkeys(EVENT_COLUMNS, TEXT) | {"time": "TIMESTAMPTZ"}
     if no_dst := read_head(connection).no_dst:
         del columns["dst"]
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for done, page in listing.event_pages(connection):
+        for done, page in listing.event_pages(connection, task):
             show("exporting", done)
             for src, dst, time, *rest in page:
                 yield (src, iso(time), *rest) if no_dst else (src, dst, iso(time), *rest)
@@ -44,60 +85,73 @@ def _events(connection: Connection, show: Show) -> Table:
     return columns, rows()
 
 
-def _answers(settings: Settings, database: Database, kind: Kind, k: int, exclude_seen: bool, show: Show) -> Table:
-    """From memory rebuilt in this process, so an export is of one moment and puts no load on Redis."""
-    active, loop = Active(settings.model_copy(update={"redis_url": None}), database), asyncio.new_event_loop()
-    if not active.head.version:
-        raise UnavailableError(NO_MODEL)
-    show("rebuilding node memory", 0)
-    build = active.build = loop.run_until_complete(active.make_build(active.head.version, 0, in_order=True))
-    predictor, table, time, recommender = build.predictor, build.table, query_time(build, None), Recommender(active)
-    traces = table.traces[: len(table) + 1]
-    seen, sources = traces["count"] > 0, traces["count_as"][:, 1] > 0
-    if kind == "classes":
-        question = question_of(predictor)
-        wanted = np.flatnonzero(sources if question.learned_sources else seen & ~sources)
-        if counts_waiting_labels(build) and (due := loop.run_until_complete(WaitingLabels(active).due(build, time))):
-            apply_log(predictor, table, Events(NOTHING, NOTHING, NOTHING), due)
-    else:
-        require_links(predictor)
-        wanted = np.flatnonzero(seen if kind == "embeddings" else sources)
+class _Answers:
+    """It rebuilds memory in this process, so that an export is of one moment and puts no load on Redis."""
 
-    def rows() -> Iterator[tuple[Any, ...]]:
-        for start in range(0, len(wanted), 1000):
-            show("exporting", start / len(wanted))
-            with database.read() as connection:
-                keys = traces["key"][some := wanted[start : start + 1000]].tolist()
-                names = list(map(nodes.names(connection, keys).get, keys))
-            if kind == "recommendations":
-                for source in filter(None, names):
-                    found = loop.run_until_complete(
-                        recommender.recommend(source, k, exclude_seen=exclude_seen, allow=None, deny=(), at=time)
-                    )
-                    yield from ((source, rank, *item) for rank, item in enumerate(found.items, 1))
-                continue
-            reader = embeddings if kind == "embeddings" else class_probabilities
-            values = answer(reader, predictor, table, some[:, None], np.full(len(some), time))
-            for name, row in zip(names, values.tolist(), strict=True):
-                if name:
-                    yield (name, *row) if kind == "embeddings" else (name, classes[row.index(max(row))], *row)
-        loop.close()
+    def __init__(self, settings: Settings, database: Database, runner: asyncio.Runner, show: Show) -> None:
+        self.database, self.run, self.show = database, runner.run, show
+        self.state = ServingState(settings.model_copy(update={"redis_url": None}), database)
 
-    if kind == "recommendations":
-        return {"src": TEXT, "rank": "INTEGER", "dst": TEXT, "score": NUMBER}, rows()
-    if kind == "embeddings":
-        return {"node": TEXT, **{f"e{at}": "FLOAT" for at in range(predictor.embedding_size)}}, rows()
-    classes = question_of(predictor).classes
-    return {"node": TEXT, "label": TEXT, **{f"p_{name}": NUMBER for name in classes}}, rows()
+    def table(self, wanted: Export) -> Table:
+        if not (version := self.state.head.version):
+            raise UnavailableError(NO_MODEL)
+        model = self.run(self.state.maker.models.get(version))
+        if wanted.what == "classes":  # Refuse before the long part.
+            model.description.task(wanted.task)
+        else:
+            model.require_links()
+        self.show("rebuilding node memory", 0)
+        self.build = self.state.build = self.run(self.state.maker.make(self.state.head, epoch=0, in_order=True))
+        self.graph, self.time = self.build.graph, query_time(self.build, None)
+        if wanted.what == "classes":
+            return self._classes(wanted.task)
+        return self._embeddings() if wanted.what == "embeddings" else self._recommendations(wanted)
 
+    def _nodes(self, *roles: int) -> Iterator[tuple[list[str], Array, Array]]:
+        """The nodes that have had these roles, a few at a time: their ids, their keys, and a query time for each."""
+        keys = self.graph.keys()
+        keys = keys[np.isin(self.graph.roles(keys), roles)]
+        for start in range(0, len(keys), NODES_AT_ONCE):
+            self.show("exporting", start / len(keys))
+            some = keys[start : start + NODES_AT_ONCE].tolist()
+            with self.database.read() as connection:
+                names = nodes.names(connection, some)
+            if present := [key for key in some if key in names]:  # Others have been erased meanwhile.
+                yield [names[key] for key in present], np.array(present), np.full(len(present), self.time)
 
-def export(
-    settings: Settings, database: Database, kind: Kind, path: Path, k: int, exclude_seen: bool, force: bool, show: Show
-) -> int:
-    """Returns the number of rows."""
-    check_target(path, force=force)
-    if kind == "events":
-        return read_whole(
-            database, show, lambda connection, show: write_table(*_events(connection, show), path, settings.folder())
+    def _classes(self, name: str | None) -> Table:
+        task = self.build.model.task(name)
+        waiting = self.run(WaitingLabels(self.state.database).up_to(self.build, task, self.time))
+        subjects = (SOURCE, SOURCE | DESTINATION) if task.learned_sources else (DESTINATION,)
+        rows = (
+            (node, task.classes[row.index(max(row))], *row)
+            for names, keys, times in self._nodes(*subjects)
+            for node, row in zip(names, self.graph.classify(keys, name, times, waiting).tolist(), strict=True)
         )
-    return write_table(*_answers(settings, database, kind, k, exclude_seen, show), path, settings.folder())
+        return {"node": TEXT, "label": TEXT, **{f"p_{each}": NUMBER for each in task.classes}}, rows
+
+    def _embeddings(self) -> Table:
+        size = self.graph.embed(np.zeros(1, np.int64)).shape[1]
+        rows = (
+            (node, *row)
+            for names, keys, times in self._nodes(SOURCE, DESTINATION, SOURCE | DESTINATION)
+            for node, row in zip(names, self.graph.embed(keys, times).tolist(), strict=True)
+        )
+        return {"node": TEXT, **{f"e{at}": "FLOAT" for at in range(size)}}, rows
+
+    def _recommendations(self, wanted: Export) -> Table:
+        recommend = partial(
+            Recommender(self.state).recommend,
+            k=wanted.k,
+            exclude_seen=wanted.exclude_seen,
+            allow=None,
+            deny=(),
+            at=self.time,
+        )
+        rows = (
+            (source, rank, *item)
+            for names, _, _ in self._nodes(SOURCE, SOURCE | DESTINATION)
+            for source in names
+            for rank, item in enumerate(self.run(recommend(source)).items, 1)
+        )
+        return {"src": TEXT, "rank": "INTEGER", "dst": TEXT, "score": NUMBER}, rows

@@ -3,19 +3,21 @@
 import asyncio
 import time
 from collections import deque
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from sqlalchemy import Connection
 
 from app.errors import UnavailableError
 from app.events.times import iso
-from app.loops import Failures, Loop
-from app.memory.updater import Updater
+from app.memory.accuracy import LiveAccuracy
+from app.memory.lease import UpdaterLease
+from app.memory.state import ServingState
 from app.sql import jobs, leases, versions
-from app.sql.head import read_head
+from app.sql.head import Head, read_head
+from app.status import LoopStatus, Status
 from model.errors import CpdgError
 
-WATCH_SECONDS = 0.5
 READ_SECONDS = 2.0
 STUCK_SECONDS = 5.0  # with no progress, before that is a problem even though no loop has failed
 
@@ -46,93 +48,73 @@ class Staleness:
         return now - min(self._waiting[0][1], log_read), now - min(self._moved, log_read)
 
 
-class Health:
-    def __init__(self, updater: Updater) -> None:
-        self.updater, self.active, self.staleness = updater, updater.active, Staleness()
-        self.loop = Loop(Failures("health"), self._watch, WATCH_SECONDS, lambda: 30)
-        self._stored: dict[str, Any] = {"jobs": {}, "job_retries": 0, "test_auc": None, "holder": {}, "trainer": None}
+@dataclass(frozen=True)
+class Stored:
+    """What the database says of health."""
 
-    async def _watch(self) -> None:
-        """Staleness must be followed even while nobody asks. A replica may be reading from a demoted Redis."""
+    head: Head
+    jobs: dict[str, int] = field(default_factory=dict)
+    job_retries: int = 0
+    test_auc: float | None = None
+    holder: dict[str, Any] = field(default_factory=dict)  # the summary of the process that holds the updater's lease
+    trainer: dict[str, Any] | None = None
+
+    @classmethod
+    def read(cls, connection: Connection, model: str | None) -> Self:
+        return cls(
+            read_head(connection),
+            jobs.count_by_state(connection),
+            jobs.count_retries(connection),
+            versions.test_auc(connection, model),
+            leases.holder_report(connection, leases.UPDATER) or {},
+            jobs.trainer_report(connection),
+        )
+
+
+class Health:
+    def __init__(self, state: ServingState, lease: UpdaterLease, accuracy: LiveAccuracy) -> None:
+        self.state, self.lease, self.accuracy, self.staleness = state, lease, accuracy, Staleness()
+        self._stored = Stored(state.head)
+        self._answering: dict[str, Any] = {}
+
+    async def watch(self) -> None:
+        """Follow staleness even while nobody asks. A replica that is stuck may be reading from a demoted Redis."""
         model = await self.answering()
-        stale, stuck = self.staleness.seconds(self.active.head_read)
-        self.updater.health = {"model": model, "stale_seconds": round(stale, 1)} if model else {}
+        stale, stuck = self.staleness.seconds(self.state.head_read)
+        self._answering = {"model": model, "stale_seconds": round(stale, 1)} if model else {}
         if stuck > STUCK_SECONDS:
             await self._read_stored()
-            if self.active.redis:
-                await self.active.redis.reconnect()
+            if self.state.redis:
+                await self.state.redis.reconnect()
 
-    async def _applied(self) -> tuple[int | None, str | None]:
-        """The offset that queries see, or why they cannot be answered."""
-        try:
-            applied = await self.active.applied_offset()
-        except CpdgError as error:
-            return None, str(error)
-        self.staleness.note(self.active.head.offset, applied)
-        return applied, None
+    def summary(self) -> dict[str, Any]:
+        """What other processes learn of this one while it holds the lease."""
+        return self._answering | {"problem": self.state.problems.first, "accuracy": self.accuracy.report()}
 
     async def answering(self) -> str | None:
         """The version that a query would be answered by now."""
         applied, _ = await self._applied()
-        return self.active.build.name.version if self.active.build and applied is not None else None
-
-    def _problems(self) -> list[str]:
-        theirs = None if self.updater.lease else self._stored["holder"].get("problem")
-        return [problem for problem in (self.updater.problem, theirs) if problem]
-
-    def _not_ready(self, unanswerable: str | None) -> str | None:
-        """Queries go on from the last applied event, but past a bound the replica no longer calls itself ready."""
-        _, stuck = self.staleness.seconds(self.active.head_read)
-        if unanswerable:
-            causes = [problem for problem in self._problems() if problem not in unanswerable]
-            return ": ".join([unanswerable.removesuffix("; try again shortly"), causes[0]]) if causes else unanswerable
-        return self._stuck(stuck) if stuck > self.active.settings.max_stale_seconds else None
-
-    def _stuck(self, seconds: float) -> str:
-        cause = next(
-            iter(self._problems()), "no updater is at work: check the other replicas, and restart any that hangs"
-        )
-        return f"node memory has stood still for {seconds:.0f} s: {cause}"
+        return self.state.build.name.version if self.state.build and applied is not None else None
 
     async def require_ready(self) -> None:
-        if reason := self._not_ready((await self._applied())[1]):
+        _, unanswerable = await self._applied()
+        if reason := self._not_ready(unanswerable):
             raise UnavailableError(reason)
 
-    async def _read_stored(self) -> str | None:
-        """Returns why the database could not be read. The last facts from it then stand."""
-
-        def read(connection: Connection) -> dict[str, Any]:
-            return {
-                "head": read_head(connection),
-                "jobs": jobs.count_by_state(connection),
-                "job_retries": jobs.count_retries(connection),
-                "test_auc": versions.test_auc(connection, model),
-                "holder": leases.holder_report(connection, leases.UPDATER) or {},
-                "trainer": jobs.trainer_report(connection),
-            }
-
-        model = self.active.build.name.version if self.active.build else None
-        try:
-            async with asyncio.timeout(READ_SECONDS):
-                self._stored = await self.active.read(read)
-        except UnavailableError as error:
-            return str(error)
-        except TimeoutError:
-            return f"the database has not answered for {READ_SECONDS:.0f} s: check it, and any proxy before it"
-        return None
-
-    async def status(self) -> dict[str, Any]:
+    async def status(self) -> Status:
         (applied, unanswerable), unread = await asyncio.gather(self._applied(), self._read_stored())
-        stored, build = self._stored, self.active.build
-        head, model = self.active.head if unread else stored["head"], build.name.version if build else None
-        stale, stuck = self.staleness.seconds(self.active.head_read)
-        not_ready, trainer = self._not_ready(unanswerable), stored["trainer"]
+        stored, build = self._stored, self.state.build
+        head, model = self.state.head if unread else stored.head, build.name.version if build else None
+        stale, stuck = self.staleness.seconds(self.state.head_read)
+        not_ready = self._not_ready(unanswerable)
         problems = [not_ready, *self._problems(), unread, self._stuck(stuck) if stuck > STUCK_SECONDS else None]
-        problems.append(trainer and trainer.get("error"))
+        loops = {each.name: LoopStatus(error=each.error, retries=each.retries) for each in self.state.problems.loops}
+        if stored.trainer:
+            loops["trainer"] = LoopStatus(error=stored.trainer["error"], retries=stored.trainer["retries"])
+            problems.append(stored.trainer["error"])
 
-        live = self.updater.accuracy.report() if self.updater.lease else stored["holder"].get("accuracy")
+        live = self.accuracy.report() if self.lease.held else stored.holder.get("accuracy")
         live = live if live and live["model"] == model else {"auc": None, "events": 0}
-        loops = {each.name: {"error": each.error, "retries": each.retries} for each in self.updater.failures}
         return {
             "events": head.events,
             "labels": head.labels,
@@ -146,13 +128,52 @@ class Health:
             "bipartite": head.bipartite,
             "no_dst": head.no_dst,
             "model": model,
+            "tasks": list(build.model.tasks) if build else [],
             "activated": head.version,
             "ready": not not_ready,
             "problem": next(filter(None, problems), None),
-            "loops": loops | ({"trainer": trainer} if trainer else {}),
-            "trainer": trainer is not None,
-            "store": "redis" if self.active.redis else "process",
-            "accuracy": {"live_auc": live["auc"], "live_events": live["events"], "test_auc": stored["test_auc"]},
-            "jobs": stored["jobs"],
-            "job_retries": stored["job_retries"],
+            "loops": loops,
+            "trainer": stored.trainer is not None,
+            "store": "redis" if self.state.redis else "process",
+            "accuracy": {"live_auc": live["auc"], "live_events": live["events"], "test_auc": stored.test_auc},
+            "jobs": stored.jobs,
+            "job_retries": stored.job_retries,
         }
+
+    async def _applied(self) -> tuple[int | None, str | None]:
+        """The offset that queries see, or else why they cannot be answered."""
+        try:
+            applied = await self.state.applied_offset()
+        except CpdgError as error:
+            return None, str(error)
+        self.staleness.note(self.state.head.offset, applied)
+        return applied, None
+
+    def _problems(self) -> list[str]:
+        """This process's own, and then that of the lease's holder."""
+        theirs = None if self.lease.held else self._stored.holder.get("problem")
+        return [problem for problem in (self.state.problems.first, theirs) if problem]
+
+    def _not_ready(self, unanswerable: str | None) -> str | None:
+        """Why the replica is not ready. Queries go on from the last applied event, but only so long counts as ready."""
+        if unanswerable:
+            causes = [problem for problem in self._problems() if problem not in unanswerable]
+            return f"{unanswerable.removesuffix('; try again shortly')}: {causes[0]}" if causes else unanswerable
+        _, stuck = self.staleness.seconds(self.state.head_read)
+        return self._stuck(stuck) if stuck > self.state.settings.max_stale_seconds else None
+
+    def _stuck(self, seconds: float) -> str:
+        causes = [*self._problems(), "no updater is at work: check the other replicas, and restart any that hangs"]
+        return f"node memory has stood still for {seconds:.0f} s: {causes[0]}"
+
+    async def _read_stored(self) -> str | None:
+        """Returns why the database could not be read, if it could not. The last facts from it then stand."""
+        model = self.state.build.name.version if self.state.build else None
+        try:
+            async with asyncio.timeout(READ_SECONDS):
+                self._stored = await self.state.database.read(lambda connection: Stored.read(connection, model))
+        except UnavailableError as error:
+            return str(error)
+        except TimeoutError:
+            return f"the database has not answered for {READ_SECONDS:.0f} s: check it, and any proxy before it"
+        return None

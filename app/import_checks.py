@@ -10,9 +10,10 @@ from sqlalchemy import Connection, func, select
 
 from app.errors import ConflictError, InvalidError
 from app.events.files.events import event_chunks
+from app.events.files.raw_table import identifier
 from app.events.files.reader import Rows
-from app.events.files.sheet import identifier
-from app.events.times import LATEST, iso
+from app.events.schema import TEXT_KEYS
+from app.events.times import iso
 from app.sql.append import id_taken
 from app.sql.database import BULK, Database
 from app.sql.head import Head
@@ -20,7 +21,8 @@ from app.sql.intake import EVENT_ROLES, Intake
 from app.sql.matching import Match, Matcher
 from app.sql.tables import events
 from app.sql.vocabulary import words_in
-from model.events import NOTHING, Array
+from model.events import NOTHING, TAGS, Array
+from model.times import LATEST
 
 Existing = Literal["ask", "replace", "skip", "append"]  # what to do with rows that the log seems to have
 
@@ -29,17 +31,23 @@ NOTHING_STORED = "Nothing was stored"
 
 
 def check_names(connection: Connection, head: Head, files: Sequence[Rows]) -> None:
-    """Refuse a near miss of a class, a field or a feature's name."""
+    """Refuse a near miss of a class, a task, a tag or a feature's name, and labels whose task is not clear."""
     named: list[tuple[Rows, dict[str, Any]]] = []
     for rows in files:
-        named += [(rows, {kind: name}) for kind in ("label", "field") for name in rows.distinct(kind)]
+        named += [(rows, {key: name}) for key in TEXT_KEYS for name in rows.distinct(key)]
         named.append((rows, {"features": dict.fromkeys(rows.distinct("features"))}))
-    intake = Intake(connection, head, [row for _, row in named], ("label", "field"))
+    intake = Intake(connection, head, [row for _, row in named], ("label", *TAGS))
     for rows, row in named:
         try:
-            intake.admit(words_in(row.get("label"), row.get("field"), row.get("features")))
+            intake.admit(words_in(row))
         except InvalidError as error:
             raise InvalidError(f"{rows.path}: {error}") from None
+    for rows in files:
+        try:
+            if rows.has_labels_without_task:
+                intake.expected.label_task(None)
+        except InvalidError as error:
+            raise InvalidError(f"{rows.path}: {error}, with --task") from None
 
 
 def check_overlaps(files: Sequence[Rows], *, by_id_only: bool) -> None:
@@ -48,9 +56,7 @@ def check_overlaps(files: Sequence[Rows], *, by_id_only: bool) -> None:
     for rows in files if len(files) > 1 else ():
         if "id" in rows.roles or not by_id_only:
             naming = (
-                ["id"]
-                if "id" in rows.roles
-                else [role for role in ("src", "dst", "time", "field") if role in rows.roles]
+                ["id"] if "id" in rows.roles else [role for role in ("src", "dst", "time", *TAGS) if role in rows.roles]
             )
             key = f"(hash({', '.join(naming)}) >> 1)::BIGINT"
             where = f"{naming[0]} IS NOT NULL ORDER BY row"

@@ -19,7 +19,7 @@ from app.events.values import Role
 from app.import_checks import NOTHING_STORED, Existing, Overlap, check_events, check_names, check_overlaps
 from app.import_times import choose_shift, refuse_outliers
 from app.settings import Settings
-from app.sql import claims, imports, vocabulary
+from app.sql import claims, imports, versions, vocabulary
 from app.sql.append import Batch, Receipt, append_events, id_taken
 from app.sql.database import BULK, LONG, Database
 from app.sql.erasure import reshape
@@ -30,7 +30,7 @@ from app.sql.matching import Matcher
 from app.sql.reach import Reach
 from app.sql.replacing import replace_events
 from app.sql.spelling import stored_as_written
-from model.events import DAY
+from model.events import DAY, DEFAULT_TASK
 
 ROWS_A_TRANSACTION = 10_000
 REJECTIONS_LISTED = 5
@@ -56,8 +56,11 @@ class Importer:
             options = replace(self.options, no_dst=self.options.no_dst or head.no_dst)
             if options.no_dst and not head.no_dst and head.events:
                 raise InvalidError("--no-dst: this log's events have destinations; use another data folder")
+            options = replace(options, task=self._task(head))
             of_events = [self._open(stack, head, path, options, labels=False) for path in files]
             opened = list(of_events)
+            if options.task and not labels and not any("label" in rows.roles for rows in of_events):
+                raise InvalidError("--task names the task of labels: name their column with --label, or give --labels")
             if labels:  # with events beside it, these options speak of their file
                 for_labels = replace(options, time=None, label=None, where=None, sheet=None) if files else options
                 opened.append(self._open(stack, head, labels, for_labels, labels=True))
@@ -89,10 +92,17 @@ class Importer:
             head = read_head(connection)
         return replace(head, bipartite=like.bipartite, no_dst=like.no_dst) if like else head
 
+    def _task(self, head: Head) -> str | None:
+        """The task under which the log keeps the labels of --task."""
+        if (named := self.options.task) is None:
+            return None
+        with self.database.read() as connection:
+            return versions.expected(connection, head.version).label_task(named) or DEFAULT_TASK
+
     def _open(self, stack: contextlib.ExitStack, head: Head, path: Path, options: Options, *, labels: bool) -> Rows:
         def stored(role: Role, texts: set[str]) -> set[str]:
             with self.database.read() as connection:
-                return stored_as_written(connection, head.bipartite, role, texts)
+                return stored_as_written(connection, head.ids, role, texts)
 
         self.show(f"reading {path.name}", 0)
         return stack.enter_context(open_rows(path, options, labels=labels, any_time=self.shift_to_now, stored=stored))
@@ -176,8 +186,10 @@ class Importer:
             total.refused = [*total.refused, *receipt.refused][:REJECTIONS_LISTED]
             done, rejected = done + len(chunk), rejected + len(receipt.refused)
         with self.database.write() as connection:
-            whole = not rejected and self.existing != "skip"
-            imports.finish(connection, record.id, f"{rows.contents} {lock_head(connection).erasures}" * whole)
+            is_whole = not rejected and self.existing != "skip"
+            imports.finish(
+                connection, record.id, f"{rows.contents} {lock_head(connection).erasures}" if is_whole else ""
+            )
         return _outcome(record.id, total) | {"rejected": rejected}
 
     def _store_events(self, matcher: Matcher, number: int, connection: Connection, chunk: Any) -> Receipt:
@@ -213,6 +225,7 @@ def _outcome(number: int, total: Receipt) -> dict[str, Any]:
         "replaced": total.replaced,
         "erased": total.erased,
         "unknown_features": sorted(total.unknown_features),
+        "unknown_tasks": sorted(total.unknown_tasks),
         "rejected": 0,
         "rejections": [str(error) for _, error in total.refused],
     }

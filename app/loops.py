@@ -40,8 +40,25 @@ class Failures:
         self.error, self.in_a_row = None, 0
 
 
+class Problems:
+    """The failures of the loops that keep node memory current."""
+
+    def __init__(self) -> None:
+        self.loops: list[Failures] = []
+
+    def watch(self, name: str, longest_pause: float = LONGEST_PAUSE_SECONDS) -> Failures:
+        self.loops.append(Failures(name, longest_pause))
+        return self.loops[-1]
+
+    @property
+    def first(self) -> str | None:
+        return next((loop.error for loop in self.loops if loop.error), None)
+
+
 @dataclass
 class Loop:
+    """Repeats a step, with a pause after each."""
+
     failures: Failures
     step: Callable[[], Awaitable[object]]
     pause: float

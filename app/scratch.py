@@ -26,8 +26,10 @@ def _locked(folder: Path) -> Iterator[None]:
 def _remove(folder: Path) -> None:
     """The mark goes last, so that a removal which is cut short is finished later."""
     for child in folder.iterdir():
-        if child.name != MARK:
-            shutil.rmtree(child) if child.is_dir() and not child.is_symlink() else child.unlink()
+        if child.is_dir() and not child.is_symlink():
+            shutil.rmtree(child)
+        elif child.name != MARK:
+            child.unlink()
     shutil.rmtree(folder)
 
 

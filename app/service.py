@@ -5,13 +5,18 @@ import contextlib
 import gc
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
 
 from app.health import Health
 from app.housekeeping import open_database
-from app.memory.active import Active
+from app.loops import Failures, Loop
+from app.memory import upkeep
+from app.memory.lease import UpdaterLease
+from app.memory.rebuilder import Rebuilder
 from app.memory.sharing import refuse_another_store
+from app.memory.state import ServingState
 from app.memory.updater import Updater
 from app.serving.ingest import Ingest
 from app.serving.queries import Queries
@@ -19,30 +24,47 @@ from app.serving.recommend import Recommender
 from app.settings import Settings
 
 THREADS = 24
+SLOWEST_REPLAY = 2000  # events a second, from which a rebuild's time limit follows
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
-        self.database = open_database(settings)
-        self.active = Active(settings, self.database)
-        self.updater = Updater(self.active)
-        self.health = Health(self.updater)
-        self.ingest, self.queries, self.recommender = (
-            Ingest(self.updater),
-            Queries(self.active),
-            Recommender(self.active),
-        )
+        self.state = ServingState(settings, open_database(settings))
+        self.database, self.lease = self.state.database, UpdaterLease(self.state)
+        self.updater = Updater(self.state, self.lease)
+        self.health = Health(self.state, self.lease, self.updater.accuracy)
+        self.ingest = Ingest(self.state, self.updater)
+        self.queries = Queries(self.state)
+        self.recommender = Recommender(self.state)
+
+    def _loops(self) -> list[Loop]:
+        """The background work, in the order in which its errors explain most."""
+        state, lease, watched, rebuilder = self.state, self.lease, self.state.problems.watch, Rebuilder(self.updater)
+
+        async def hold_lease() -> None:
+            await lease.hold(self.health.summary())
+
+        def replay_limit() -> float:
+            return 600 + state.head.events / SLOWEST_REPLAY
+
+        return [
+            Loop(watched("follow", longest_pause=1), state.refresh, pause=0.2, limit=lambda: 300),
+            Loop(
+                watched("lease", longest_pause=1), hold_lease, pause=state.settings.lease_seconds / 6, limit=lambda: 30
+            ),
+            Loop(watched("apply", longest_pause=1), self.updater.tail, pause=0, limit=lambda: 60),
+            Loop(watched("load"), rebuilder.load_coming_version, pause=0.2, limit=lambda: 300),
+            Loop(watched("rebuild"), rebuilder.rebuild_if_needed, pause=0.05, limit=replay_limit),
+            Loop(watched("snapshot"), partial(upkeep.renew_snapshot, state, lease), pause=2, limit=replay_limit),
+            Loop(watched("scrub"), partial(upkeep.finish_erasures, state), pause=1, limit=replay_limit),
+            Loop(Failures("health"), self.health.watch, pause=0.5, limit=lambda: 30),
+        ]
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        torch.set_num_threads(1)  # a query is too small to share out
-        gc.collect()
-        gc.freeze()  # or each full collection walks all that torch has imported, for a tenth of a second
-        gc.set_threshold(50_000, 20, 100)  # a batch makes thousands of objects, and none of them in cycles
-        # Each call to a database that has gone silent holds a thread for seconds, and the probes need some too.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
-        await refuse_another_store(self.active.settings, self.database)
-        loops = [*self.updater.loops, self.health.loop]
+        _tune_process()
+        await refuse_another_store(self.state.settings, self.database.blocking)
+        loops = self._loops()
         tasks = [asyncio.create_task(loop.run()) for loop in loops]
         try:
             yield
@@ -51,7 +73,16 @@ class Service:
                 loop.stopping = True
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self.updater.resign()
-            if self.active.redis:
-                await self.active.redis.raw.aclose()
-            self.database.close()
+            await self.lease.release()
+            if self.state.redis:
+                await self.state.redis.raw.aclose()
+            self.database.blocking.close()
+
+
+def _tune_process() -> None:
+    torch.set_num_threads(1)  # A query is too small to share out.
+    gc.collect()
+    gc.freeze()  # Otherwise each full collection walks all that torch has imported, for a tenth of a second.
+    gc.set_threshold(50_000, 20, 100)  # A batch makes thousands of objects, and none of them in cycles.
+    # Each call to a database that has gone silent holds a thread for seconds, and the probes need some too.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))

@@ -6,18 +6,15 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
-import numpy as np
 from upath import UPath
 
 from app.errors import UnavailableError
 from app.settings import Settings
 from model.archive import unpack
 from model.errors import DamagedError
-from model.events import Array
 
 if TYPE_CHECKING:  # Importing torch takes seconds, which commands that only tidy or copy files should not pay.
-    from model.predictor import Predictor
-    from model.state.table import Table
+    from model.inference import GraphState
 
 T = TypeVar("T")
 
@@ -102,7 +99,13 @@ class Storage:
             raise DamagedError(f"{_public(path)} is damaged: {error}") from None
 
     def read_checked(self, path: UPath) -> bytes:
-        return self.read(path, lambda data: unpack(data) and data)
+        """The file's bytes, once they are known to be sound."""
+
+        def checked(data: bytes) -> bytes:
+            unpack(data)
+            return data
+
+        return self.read(path, checked)
 
     def remove(self, folder: UPath) -> None:
         with contextlib.suppress(FileNotFoundError), self._reaching():
@@ -116,16 +119,9 @@ class Storage:
     def model_file(self, version: str, *, pretrained: bool = False) -> UPath:
         return self.root / version / ("pretrained.safetensors" if pretrained else "model.safetensors")
 
-    def save_model(self, version: str, predictor: "Predictor", through: int, *, pretrained: bool = False) -> None:
-        from model.version import dump_model
-
-        self.write(self.model_file(version, pretrained=pretrained), dump_model(predictor, through))
-
-    def load_model(self, version: str, *, pretrained: bool = False) -> tuple["Predictor", int]:
-        from model.version import load_model
-
+    def load_model(self, version: str, load: Callable[[bytes], T], *, pretrained: bool = False) -> T:
         try:
-            return self.read(self.model_file(version, pretrained=pretrained), load_model)
+            return self.read(self.model_file(version, pretrained=pretrained), load)
         except DamagedError as error:
             remedy = "train in full" if pretrained else "activate another version, or run `cpdg train`"
             raise DamagedError(f"{error}. Put it back from a backup, or {remedy}") from None
@@ -142,19 +138,17 @@ class Storage:
     def _parts(self, version: str, snapshot: Snapshot) -> list[UPath]:
         return [self.snapshots(version) / snapshot.name / f"{part}.safetensors" for part in range(snapshot.parts)]
 
-    def save_snapshot(self, version: str, table: "Table", offset: int, erasures: int) -> Snapshot:
-        from model.version import dump_records
-
-        starts = range(1, len(table) + 1, RECORDS_A_PART)
+    def save_snapshot(self, version: str, graph: "GraphState", offset: int, erasures: int) -> Snapshot:
+        keys = graph.keys()
+        starts = range(0, len(keys), RECORDS_A_PART)
         snapshot = Snapshot(offset, erasures, len(starts), os.urandom(4).hex())
         for file, start in zip(self._parts(version, snapshot), starts, strict=True):
-            self.write(file, dump_records(table.records(np.arange(start, min(start + RECORDS_A_PART, len(table) + 1)))))
+            self.write(file, graph.dump_snapshot(keys[start : start + RECORDS_A_PART]))
         return snapshot
 
-    def load_snapshot(self, version: str, snapshot: Snapshot) -> Iterator[Array]:
-        from model.version import load_records
-
-        return (self.read(file, load_records) for file in self._parts(version, snapshot))
+    def load_snapshot(self, version: str, snapshot: Snapshot, graph: "GraphState") -> None:
+        for file in self._parts(version, snapshot):
+            self.read(file, graph.load_snapshot)
 
     def copy_snapshot(self, version: str, name: str, target: "Storage") -> bool:
         """False if it is damaged, or a newer one has replaced it meanwhile. State can be made again from the log."""

@@ -2,32 +2,39 @@
 
 from dataclasses import asdict
 
+from upath import UPath
+
 from app.events.expected import Expected
 from app.sql import versions
 from app.sql.database import Database
+from app.sql.head import read_head
 from app.storage import Storage
 from model.archive import pack, unpack
 from model.errors import DamagedError
-from model.features import FeatureEncoder
-from model.upgrade import upgraded
+from model.upgrade import upgraded_metrics, upgraded_model
 
 
 def upgrade_versions(database: Database, storage: Storage) -> None:
-    """Rewrite their files, which held text values in the clear, and record what each expects of events."""
+    """Rewrite each old version's files and report, and record what it expects of events."""
     with database.read() as connection:
         old = [version for version in versions.newest_first(connection) if version.expected is None]
+        bipartite = read_head(connection).ids.bipartite
     for version in old:
-        expected: Expected | None = None
-        for pretrained in (True, False)[not version.pretrained :]:
-            file = storage.model_file(version.version, pretrained=pretrained)
-            try:
-                arrays, about = storage.read(file, unpack)
-            except DamagedError:
-                expected = None
-                continue
-            storage.write(file, pack(arrays, about := upgraded(about)))
-            classes = about["question"]["classes"] if about["question"] else []
-            expected = Expected.of(FeatureEncoder(**about["features"]), classes)
-        if expected:
-            with database.write() as connection:
-                versions.change(connection, version.version, expected=asdict(expected))
+        if version.pretrained:
+            _rewrite(storage, storage.model_file(version.version, pretrained=True), bipartite)
+        expected = _rewrite(storage, storage.model_file(version.version), bipartite)
+        with database.write() as connection:
+            changes = {"expected": expected and asdict(expected), "metrics": upgraded_metrics(version.metrics)}
+            versions.change(connection, version.version, **changes)
+
+
+def _rewrite(storage: Storage, file: UPath, bipartite: bool) -> Expected | None:
+    """A damaged file is left for a later start, by when it may have been put back."""
+    from model.description import ModelDescription  # It imports Numba, which most commands can do without.
+
+    try:
+        arrays, about = upgraded_model(*storage.read(file, unpack), bipartite=bipartite)
+    except DamagedError:
+        return None
+    storage.write(file, pack(arrays, about))
+    return Expected.of(ModelDescription.from_json(about["model"]))

@@ -26,7 +26,7 @@ from model.training.pipeline import train
 Rows = Iterator[list[object]]
 Runs = Callable[..., list[Future]]  # starts a function for each seed
 
-DYGLIB: Shares = (0.55, 0.15, 0.15, 0.15)
+DYGLIB = Shares(0.55, 0.15, 0.15, 0.15)
 WEEK = 7 * 86400
 
 read = functools.lru_cache(2)(real)
@@ -36,7 +36,7 @@ def evaluate(data: Path, seed: int, name: str, shares: Shares, **settings: Any) 
     log = read(data, name)
     if settings.get("default_label"):  # as if only positives were ever reported
         log = replace(log, labels=log.labels[log.labels.value != settings["default_label"]])
-    return train(log, Config(seed=seed, **settings), shares).report
+    return train(log, Config.of(seed=seed, **settings), shares).report
 
 
 def column(runs: list[Future], path: str, digits: int = 2, scale: float = 100) -> str:
@@ -88,7 +88,7 @@ def classes(each_seed: Runs) -> Rows:
 
 def decisions(each_seed: Runs) -> Rows:
     fraud = each_seed(evaluate, "bitcoin_otc", PAPER_SHARES, default_label="0", label_delay=WEEK, label_inputs=True)
-    dropout = each_seed(evaluate, "mooc", (0.45, 0.14, 0.11, 0.3), label_horizon=WEEK, pretrain_epochs=3)
+    dropout = each_seed(evaluate, "mooc", Shares(0.45, 0.14, 0.11, 0.3), label_horizon=WEEK, pretrain_epochs=3)
     rows = {
         "Fraud: CPDG": (fraud, ""),
         "Fraud: CPDG, never-flagged sources only": (fraud, "never_flagged."),
@@ -126,12 +126,14 @@ VARIANTS = {
 def ablate(data: Path, seed: int, transfer: str, variant: str) -> dict[str, float]:
     """Pre-trains once, and fine-tunes that encoder on all and on 5% of the downstream events."""
     name, upstream, settings = TRANSFERS[transfer]
-    config = Config(**{"seed": seed, "class_epochs": 0, "pretrain_epochs": 2} | settings | VARIANTS[variant])
-    shares, source = ((0, 0.8, 0.1, 0.1), read(data, upstream).events) if upstream else (PAPER_SHARES, None)
+    settings = {"seed": seed, "class_epochs": 0, "pretrain_epochs": 2} | settings | VARIANTS[variant]
+    shares, source = (Shares(0, 0.8, 0.1, 0.1), read(data, upstream).events) if upstream else (PAPER_SHARES, None)
     results = {}
     for eie in ("gru", "none") if variant == "CPDG" else ("gru",):
         for share in (1, 0.05):
-            trained = train(read(data, name), replace(config, finetune_share=share, eie=eie), shares, source=source)
+            trained = train(
+                read(data, name), Config.of(**settings, finetune_share=share, eie=eie), shares, source=source
+            )
             results[f"{eie} {share:.0%}"], source = trained.report["link"]["ap"], trained.pretrained
     return results
 

@@ -16,29 +16,24 @@ import torch
 from benchmarks.skewed import skewed
 from benchmarks.training import our_rates, peer_rate
 from model.config import BACKBONES, Config
-from model.evaluation.links import link_logits
 from model.evaluation.splits import PAPER_SHARES
 from model.events import Dataset, Events, Labels
+from model.inference import GraphState
 from model.predictor import Predictor
 from model.training.pipeline import train
 
 
 def scores(predictor: Predictor, events: Events) -> np.ndarray:
-    table = predictor.table()
-    stream = predictor.stream(table, events)
-    return (
-        torch.from_numpy(link_logits(predictor, table, stream, stream.ends[-2000:], stream.time[-2000:]))
-        .sigmoid()
-        .numpy()
-    )
+    logits = GraphState(predictor).backtest(events, events.ends[-2000:], events.time[-2000:])
+    return torch.from_numpy(logits).sigmoid().numpy()
 
 
 def check(backbone: str, device: str) -> dict[str, float]:
     events = skewed(20_000, 2000)
     data = Dataset(events, Labels.of_events(events, np.where(events.dst % 3 == 0, "a", "b").astype(object)))
     settings = {"backbone": backbone, "pretrain_epochs": 2, "class_epochs": 1, "batch_size": 200}
-    there, here = (train(data, Config(**settings, device=each), PAPER_SHARES) for each in (device, "cpu"))
-    model = there.model.predictor
+    there, here = (train(data, Config.of(**settings, device=each), PAPER_SHARES) for each in (device, "cpu"))
+    model = there.predictor
     difference = float(np.abs(scores(model, events) - scores(copy.deepcopy(model).cpu(), events)).max())
     result = {
         "largest_score_difference": difference,

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from app.events.columns import commonest_features, to_dataset
+from app.events.expected import commonest_features
 from app.events.schema import EVENT
 from benchmarks.skewed import START
 from model.events import Dataset
+from model.ids import IdSpace
+from model.rows import to_dataset
 
 
 def shop(count: int, *, seed: int = 0, users: int = 60, items: int = 30, start: float = START) -> list[dict[str, Any]]:
@@ -32,7 +34,9 @@ def shop(count: int, *, seed: int = 0, users: int = 60, items: int = 30, start: 
 
 def dataset(events: list[dict[str, Any]], *, bipartite: bool = False) -> Dataset:
     checked = [EVENT.validate_python(event) for event in events]
-    return to_dataset(checked, bipartite, sorted(commonest_features(event.get("features") for event in checked)))
+    return to_dataset(
+        checked, IdSpace(bipartite), sorted(commonest_features(event.get("features") for event in checked))
+    )
 
 
 def real(folder: Path, name: str) -> Dataset:

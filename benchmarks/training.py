@@ -7,13 +7,13 @@ import torch
 
 from benchmarks.peer import PygTgn
 from model.config import Config
-from model.evaluation.links import LinkExam
+from model.evaluation.links import LinkEvaluator
 from model.events import Events
-from model.pretrain.checkpoints import along_stream
-from model.training.fit import Fit
+from model.pretrain.checkpoints import checkpoints_along
+from model.training.callbacks import TrainingCallback
 from model.training.links import FineTuning, Pretraining
 from model.training.start import new_predictor
-from model.training.watch import Watch
+from model.training.trainer import Trainer
 
 PEER_EPOCHS = 15
 PEER_SAMPLE = 30_000
@@ -27,15 +27,21 @@ def peer_rate(events: Events, device: str = "cpu") -> float:
 
 def our_rates(events: Events, **settings: object) -> tuple[float, float]:
     """Events a second in the steps of pre-training on the first 60%, and of fine-tuning on the rest."""
-    predictor, cut = new_predictor(Config(**settings), events), int(0.6 * len(events))
+    predictor, cut = new_predictor(Config.of(**settings), events), int(0.6 * len(events))
     weights = list(predictor.parameters())
-    Fit(predictor, Pretraining(predictor, events, np.arange(2000)), weights, 1, 1e-3, Watch()).run()  # loads code
-    pretraining = Fit(predictor, Pretraining(predictor, events, np.arange(cut)), weights, 1, 1e-3, Watch()).run()
-    objective = FineTuning(predictor, events, np.arange(cut, len(events)), along_stream(predictor, events[:cut]), None)
+    Trainer(
+        predictor, Pretraining(predictor, events, np.arange(2000)), weights, 1, 1e-3, TrainingCallback()
+    ).fit()  # loads code
+    pretraining = Trainer(
+        predictor, Pretraining(predictor, events, np.arange(cut)), weights, 1, 1e-3, TrainingCallback()
+    ).fit()
+    objective = FineTuning(
+        predictor, events, np.arange(cut, len(events)), checkpoints_along(predictor, events[:cut]), None
+    )
     objective.validate = lambda: None
-    return pretraining.rate, Fit(
-        predictor, objective, weights, predictor.config.finetune_epochs, 1e-3, Watch()
-    ).run().rate
+    return pretraining.rate, Trainer(
+        predictor, objective, weights, predictor.config.finetune.finetune_epochs, 1e-3, TrainingCallback()
+    ).fit().rate
 
 
 def race(events: Events) -> tuple[float, float, float, float]:
@@ -51,14 +57,16 @@ def race(events: Events) -> tuple[float, float, float, float]:
         results.append((peer.average_precision(cut, end), spent))
     goal, peer_seconds = max(results)
 
-    config, seen = Config(), events[:cut]
-    exam = LinkExam(events, np.arange(cut, end), config)
+    config, seen = Config.of(), events[:cut]
+    exam = LinkEvaluator(events, np.arange(cut, end), config)
     exam.false[:, 1] = np.random.default_rng(0).choice(exam.pool, end - cut)  # as the peer's, they may be the true one
     for share, epochs in [*((2.0**-n, 1) for n in range(6, -1, -1)), (1, 2), (1, 4)]:
         began = time.perf_counter()
         predictor = new_predictor(config, seen)
         objective = Pretraining(predictor, seen, np.arange(int(cut * (1 - share)), cut))
-        Fit(predictor, objective, predictor.parameters(), epochs, config.learning_rate, Watch()).run()
+        Trainer(
+            predictor, objective, predictor.parameters(), epochs, config.pretrain.learning_rate, TrainingCallback()
+        ).fit()
         seconds = time.perf_counter() - began
         with torch.no_grad():
             if (reached := exam.average_precision(predictor)) >= goal:

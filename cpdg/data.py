@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-from cpdg.output import counted, file_lines, progress, report
+from cpdg.output import counted, progress, report
 from cpdg.shared import Json, open_log, reads_files
+from cpdg.summaries import file_lines
 
 
 @reads_files
@@ -54,6 +55,7 @@ def import_(
 def export(
     what: Literal["events", "embeddings", "classes", "recommendations"],
     file: Annotated[Path, Argument(help="Ends in .parquet, .csv or .csv.gz.")],
+    task: Annotated[str | None, Option(help="The task of the classes, or of the events' labels.")] = None,
     k: Annotated[int, Option("--k", "-k", min=1, max=1000, help="Recommendations for each source.")] = 10,
     exclude_seen: Annotated[bool, Option("--exclude-seen", help="Recommend only what is new to the source.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the file even if it is not an earlier export.")] = False,
@@ -63,17 +65,19 @@ def export(
     from app import exporter
 
     with progress() as show:
-        rows = exporter.export(*open_log(), what, file, k, exclude_seen, force, show)
-    report({"file": str(file), "rows": rows}, as_json, [f"Wrote {counted(rows, 'row')} to {file}"])
+        written = exporter.export(*open_log(), exporter.Export(what, file, k, exclude_seen, task, force), show)
+    lines = [f"Wrote {counted(written['rows'], 'row')} to {file}"]
+    if others := written.get("other_tasks"):
+        lines.append(f"Its labels are those of {written['task']}. For those of {', '.join(others)}, add --task.")
+    report({"file": str(file), **written}, as_json, lines)
 
 
 def imports(as_json: Json = False) -> None:
     """List the imports."""
-    from app.admin import show_import
-    from app.sql.imports import listed
+    from app.listings import show_imports
 
-    with open_log()[1].read() as connection:
-        rows = [show_import(row) for row in listed(connection)]
+    with open_log().database.read() as connection:
+        rows = show_imports(connection)
     lines = [
         f"{row['id']:>4}  {row['started'][:19]}  {row['stored']:>12,}  "
         f"{row['file']}{'' if row['finished'] else ' (unfinished)'}"
@@ -89,27 +93,34 @@ def events(
     as_json: Json = False,
 ) -> None:
     """List the newest events, with their offsets."""
-    from app.admin import show_events
+    from app.listings import show_events
     from app.sql.database import LONG
 
-    with open_log()[1].read(LONG) as connection:
+    with open_log().database.read(LONG) as connection:
         rows = show_events(connection, node, oldest, limit)
-    lines = [
-        "  ".join(filter(None, [f"{row['offset']:>10}", row["time"], row["src"], row["dst"], row["id"], row["label"]]))
-        for row in rows
-    ]
+    lines = []
+    for row in rows:
+        label = f"{row['task']}: {row['label']}" if row["task"] else row["label"]
+        lines.append(
+            "  ".join(filter(None, [f"{row['offset']:>10}", row["time"], row["src"], row["dst"], row["id"], label]))
+        )
     report({"events": rows}, as_json, lines or ["There are no such events."])
 
 
-def labels(as_json: Json = False) -> None:
-    """Count the labels by class."""
+def labels(task: Annotated[str | None, Option(help="Only this task's.")] = None, as_json: Json = False) -> None:
+    """Count the labels by task and class."""
+    from app.listings import count_labels
     from app.sql.database import LONG
-    from app.sql.standing import count_by_class
+    from model.events import DEFAULT_TASK
 
-    with open_log()[1].read(LONG) as connection:
-        counts = count_by_class(connection)
-    lines = [f"{count:>12,}  {name}" for name, count in counts.items()]
-    report({"classes": counts}, as_json, lines or ["There are no labels."])
+    with open_log().database.read(LONG) as connection:
+        counts = count_labels(connection, task)
+    lines = [
+        f"{count:>12,}  {name}" if task == DEFAULT_TASK else f"{count:>12,}  {task}: {name}"
+        for task, by_class in counts["tasks"].items()
+        for name, count in by_class.items()
+    ]
+    report(counts, as_json, lines or ["There are no labels."])
 
 
 def _copied_lines(did: str, counts: dict[str, Any], where: str) -> list[str]:

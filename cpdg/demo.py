@@ -8,7 +8,6 @@ import urllib.request
 from collections import Counter
 from pathlib import Path
 
-from app.admin import Retrain
 from app.errors import InvalidError
 from app.events.files.events import event_chunks
 from app.events.files.options import Options
@@ -19,8 +18,10 @@ from app.scratch import scratch_folder
 from app.settings import Settings
 from app.sql.append import Batch, append_events
 from app.sql.database import Database
-from cpdg.output import metric_lines, progress, training_step
+from app.training_requests import Retrain
+from cpdg.output import progress, training_step
 from cpdg.server import check_address, run_server
+from cpdg.summaries import metric_lines
 from workers.foreground import train_now
 
 DATA = "generators/datasets/collegemsg/collegemsg.csv.gz"

@@ -11,8 +11,10 @@ from cpdg.shared import Json, open_log
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from app.sql.erasure import Removed
 
-def _erase(remove: "Callable[[Connection], dict[str, int]]", as_json: bool) -> None:
+
+def _erase(remove: "Callable[[Connection], Removed]", as_json: bool) -> None:
     from app import admin
 
     gone = admin.erase(*open_log(), remove)

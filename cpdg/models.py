@@ -9,8 +9,9 @@ from typer import Argument, Option
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-from cpdg.output import file_lines, metric_lines, progress, report, training_step
-from cpdg.shared import Changes, Json, open_log, parse_changes, reads_files
+from cpdg.output import progress, report, training_step
+from cpdg.shared import Changes, ConfigFile, Json, check_task_name, open_log, read_changes, reads_files
+from cpdg.summaries import file_lines, headline_figures, metric_lines
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -20,7 +21,9 @@ Preset = Literal["default", "paper"]
 
 def train(
     preset: Annotated[Preset | None, Option(help="Without one, the serving version's settings carry over.")] = None,
+    config: ConfigFile = None,
     changes: Changes = None,
+    task: Annotated[str | None, Option(help="Train only this classifier, over the serving version's memory.")] = None,
     mode: Annotated[Literal["full", "finetune"], Option(help="finetune reuses a pre-trained encoder.")] = "full",
     version: Annotated[str | None, Option(help="Take the settings and the encoder from this version.")] = None,
     pretrained: Annotated[
@@ -30,36 +33,33 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train on the log in the foreground, and publish a version."""
-    from app.admin import Retrain, show_job
+    from app.listings import show_job
+    from app.training_requests import Retrain
     from workers.foreground import train_now
 
-    request = Retrain(mode=mode, preset=preset, set=parse_changes(changes), version=version or None, activate=activate)
+    if task is not None:
+        check_task_name(task)
+    wanted = read_changes(config, changes)
+    request = Retrain(mode=mode, task=task, preset=preset, set=wanted, version=version or None, activate=activate)
     with progress() as show:
         job = show_job(train_now(*open_log(), request, pretrained, lambda step: show(*training_step(step))))
-    report(
-        {**job, **job["metrics"]},
-        as_json,
-        [
-            *metric_lines(job["metrics"]),
-            job["note"] or f"{job['version']} is activated, and servers switch to it by themselves.",
-        ],
-    )
+    assert job["metrics"]
+    outcome = job["note"] or f"{job['version']} is activated, and servers switch to it by themselves."
+    report({**job, **job["metrics"]}, as_json, [*metric_lines(job["metrics"]), outcome])
 
 
-def _shares(text: str) -> tuple[float, float, float, float]:
+def _shares(text: str) -> list[float]:
     try:
-        a, b, c, d = map(float, text.split(","))
+        shares = [float(part) for part in text.split(",")]
     except ValueError:
-        a = b = c = d = 0
-    if not (
-        a >= 0 and min(b, c, d) > 0 and any(math.isclose(a + b + c + d, whole, rel_tol=1e-3) for whole in (1, 10, 100))
-    ):
+        shares = []
+    adds_up = any(math.isclose(sum(shares), whole, rel_tol=1e-3) for whole in (1, 10, 100))
+    if len(shares) != 4 or not adds_up or shares[0] < 0 or min(shares[1:]) <= 0:
         raise InvalidError(
             f"--split takes four shares that add up to 1, such as 0.6,0.2,0.1,0.1, not {text!r}; "
             "only the first may be 0"
         )
-    total = a + b + c + d
-    return a / total, b / total, c / total, d / total
+    return [share / sum(shares) for share in shares]
 
 
 @reads_files
@@ -71,61 +71,61 @@ def evaluate(
         str, Option(help="Shares for pre-training, fine-tuning, validation and test.")
     ] = "0.6,0.2,0.1,0.1",
     preset: Preset = "default",
+    config: ConfigFile = None,
     changes: Changes = None,
     seed: int | None = None,
     as_json: Json = False,
     options: Options,
 ) -> None:
     """Train and test on files. Touches no service data."""
-    shares, wanted = _shares(split), parse_changes(changes) | ({} if seed is None else {"seed": str(seed)})
+    shares, wanted = _shares(split), read_changes(config, changes) | ({} if seed is None else {"seed": str(seed)})
     with progress() as show:
         show(f"reading {file.name}", 0)
         from dataclasses import asdict, replace
 
-        from app.admin import make_config
         from app.events.files.events import read_file
         from app.scratch import clear_abandoned
+        from app.training_settings import make_config
         from model.config import PRESETS
+        from model.evaluation.splits import Shares
         from model.training import pipeline
-        from model.training.watch import Progress, Watch
+        from model.training.callbacks import Progress, TrainingCallback
 
-        class Shown(Watch):
-            def note(self, progress: Progress) -> None:
+        class Shown(TrainingCallback):
+            def on_progress(self, progress: Progress) -> None:
                 show(*training_step(asdict(progress)))
 
         clear_abandoned()
-        config = make_config(PRESETS[preset], wanted)
+        if options.task:
+            wanted = {f"tasks.{options.task}": {}} | wanted
+        settings = make_config(PRESETS[preset], wanted)
         data, summary = read_file(file, options)
-        source = (
-            read_file(pretrain_on, replace(options, label=None, field=None, optional_features=True))[0].events
-            if pretrain_on
-            else None
-        )
-        metrics = pipeline.train(data, config, shares, source=source, watch=Shown()).report
-    report(
-        {**metrics, "data": summary, "config": asdict(config)}, as_json, [*file_lines(summary), *metric_lines(metrics)]
-    )
+        source = None
+        if pretrain_on:
+            source = read_file(pretrain_on, replace(options, label=None, field=None, optional_features=True))[0].events
+        trained = pipeline.train(data, settings, Shares(*shares), source=source, callback=Shown())
+    result = {**trained.report, "data": summary, "config": trained.predictor.config.settings()}
+    report(result, as_json, [*file_lines(summary), *metric_lines(trained.report)])
 
 
 def models(as_json: Json = False) -> None:
     """List the versions. A star marks the chosen one."""
-    from app.admin import show_versions
+    from app.listings import show_versions
     from app.sql import jobs, leases
 
-    with open_log()[1].read() as connection:
+    with open_log().database.read() as connection:
         server, trainer = leases.holder_report(connection, leases.UPDATER), jobs.trainer_report(connection)
         versions = show_versions(connection, server and server.get("model"))
     lines, stale = [], server and server.get("stale_seconds")
     for version in versions:
-        classes = version["metrics"].get("classify", {}).get("auc")
-        links = version["metrics"].get("link", {}).get("ap")
-        facts = [f"{name} {value:.4f}" for name, value in (("link AP", links), ("class AUC", classes)) if value]
-        facts += [f"serving, {stale} s behind the log"] * version["serving"]
+        facts = headline_figures(version["metrics"])
+        if version["serving"]:
+            facts.append(f"serving, {stale} s behind the log")
         lines.append(
             f"{'*' if version['active'] else ' '} {version['version']:<6}{version['created'][:19]}  {'  '.join(facts)}"
         )
     problem = (server or {}).get("problem") or (trainer or {}).get("error")
-    notes = [f"Problem: {problem}"] if problem else ["No server is running."] * (server is None)
+    notes = [f"Problem: {problem}"] if problem else [] if server else ["No server is running."]
     report(
         {"models": versions, "stale_seconds": stale, "problem": problem},
         as_json,

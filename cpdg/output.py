@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 LINE_SECONDS = 5
@@ -15,7 +15,7 @@ def report(result: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> No
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def harmless(text: str) -> str:
@@ -54,102 +54,3 @@ def training_step(step: Mapping[str, Any]) -> tuple[str, float]:
         f"{step['seconds_left']:.0f} s left",
         step["done"],
     )
-
-
-def _some(items: Sequence[object], total: int) -> str:
-    return ", ".join(map(str, items)) + ", ..." * (total > len(items))
-
-
-def file_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{summary['file']} ({summary['format']})"
-    yield from (f"  {name:<10}{text}" for name, text in _file_facts(summary))
-    if summary.get("dry_run"):
-        yield "  Nothing was stored: this was a dry run."
-
-
-def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    typed = [f"{name} ({kind})" for name, kind in summary.get("feature_types", {}).items()]
-    for role, columns in (summary["columns"] | ({"features": typed} if typed else {})).items():
-        if columns:
-            yield role, columns if isinstance(columns, str) else _some(columns[:12], len(columns))
-    filtered, shift = summary["filtered_out"], summary.get("shifted_by_days")
-    yield "rows", f"{summary['rows']:,}" + (f", and {filtered:,} filtered out" if filtered else "")
-    if "distinct_dst" in summary:
-        kinds = "two kinds of node" if summary["bipartite"] else "one kind of node"
-        yield "nodes", f"{summary['distinct_src']:,} sources and {summary['distinct_dst']:,} destinations, {kinds}"
-    elif "distinct_src" in summary:
-        yield "nodes", f"{summary['distinct_src']:,}, and the events have no destination"
-    if summary["first"]:
-        yield "span", f"{summary['first']} to {summary['last']}" + (f", shifted by {shift:,} days" if shift else "")
-    for bad in summary["bad_rows"]:
-        yield "unusable", f"{bad['rows']:,}: {bad['reason']} (line {_some(bad['lines'], bad['rows'])})"
-    if "matched" in summary:
-        yield (
-            "matched",
-            f"{summary['matched']:,} are in the log already, {summary['differing']:,} of them with other values",
-        )
-    if "import" in summary:
-        yield "stored", "{accepted:,} as import {import}; {duplicates:,} were there already".format_map(summary)
-        if summary["replaced"]:
-            yield "replaced", f"{summary['replaced']:,} events now have the file's values"
-        if summary["erased"]:
-            yield "left out", f"{summary['erased']:,} are from before their node was erased"
-        if summary["unknown_features"]:
-            yield "new", f"the serving version does not read {', '.join(summary['unknown_features'][:12])}: retrain"
-        if summary["rejected"]:
-            yield "rejected", f"{summary['rejected']:,}, such as: {summary['rejections'][0]}"
-            if summary["columns"].get("event") and not summary["accepted"] + summary["duplicates"]:
-                yield "", "No label matched. Events have ids only if they were imported with --id."
-
-
-def _table(title: str, rows: Mapping[str, Any], *keys: str) -> Iterator[str]:
-    yield f"  {title:<36}" + "".join(f"{key.upper() if len(key) < 4 else key:>11}" for key in keys)
-    for name, results in rows.items():
-        if results:
-            cells = ("-" if results[key] is None else f"{results[key]:.4f}" for key in keys)
-            yield f"  {name:<36}" + "".join(f"{cell:>11}" for cell in cells)
-
-
-def _rules(results: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"rule: {name.replace('_', ' ')}": rule for name, rule in results["rules"].items()}
-
-
-def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
-    if strays := metrics["events"]["strays"]:
-        yield f"Left out of training, as their times lie far from all the rest: {strays:,} of the events."
-        yield "  One that is the newest sets the present, and so ages every node. See `cpdg events` and `delete-event`."
-    yield from _link_lines(metrics["link"]) if "link" in metrics else [f"No links: {metrics['no_links']}."]
-    if classes := metrics.get("classify"):
-        yield from _class_lines(classes)
-    else:
-        yield f"No classifier: {metrics['no_classifier']}."
-    if unused := metrics["speed"].get("unused_gpu"):
-        yield f"It trained on the CPU: {unused}."
-    rates = "; pre-training {pretrain_events_per_s:,.0f} and fine-tuning {finetune_events_per_s:,.0f} events a second"
-    yield ("{seconds:.0f} s on {device}" + rates * ("link" in metrics)).format_map(metrics["speed"])
-
-
-def _link_lines(link: Mapping[str, Any]) -> Iterator[str]:
-    yield "Links"
-    parts = {"  new nodes only": link.get("new_nodes"), "  against past partners": link.get("past_partners")}
-    yield from _table(f"{link['events']:,} test events", {"CPDG": link, **parts, **_rules(link)}, "auc", "ap")
-    if "mrr" in link:
-        yield "  MRR {mrr:.4f} and hits@10 {hits_at_10:.4f}, against {ranked_against:,} negatives".format_map(link)
-
-
-def _class_lines(classes: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Classes {_some(classes['classes'][:10], len(classes['classes']))}. {classes['question']}"
-    if classes["left_out"]:
-        yield f"  Cases left out, as their classes are too rare to learn: {classes['left_out']:,}. See `cpdg labels`."
-    if not classes["examples"]:
-        yield "  No labels fell in the test part."
-        return
-    rows = {"CPDG": classes, "  never-flagged nodes only": classes.get("never_flagged"), **_rules(classes)}
-    title = "{examples:,} cases, {positives:,} positive".format_map(classes)
-    yield from _table(title, rows, "auc", "ap", "precision", "recall")
-    usual, budget = classes["classes"][0], 100 * classes["alert_budget"]
-    yield f"  Positive is any class but {usual!r}. Precision and recall are for alerts on the top {budget:g}%."
-    if "auc_interval" in classes:
-        yield "  AUC's 95% interval is {:.3f} to {:.3f}.".format(*classes["auc_interval"])
-    bins = {"{from:g} to {to:g}: {cases:,.0f} cases".format_map(row): row for row in classes["reliability"]}
-    yield from _table(f"Reliability; mean error {classes['calibration_error']:.4f}", bins, "predicted", "observed")

@@ -3,8 +3,11 @@
 import dataclasses
 import functools
 import inspect
+import re
+import tomllib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
@@ -20,11 +23,14 @@ Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A training setting; see docs/settings.md.")
 ]
 
+ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file of training settings. --set overrides it.")]
+
 FILE_OPTIONS = {
     "src": "The column of sources, by name or by number from 1.",
     "dst": "The column of destinations.",
     "time": "The column of times, or a date and a time-of-day column as A,B.",
     "label": "The column of the source's class.",
+    "task": "The name of the task that the labels belong to.",
     "field": "The column of domains, for field transfer.",
     "features": "Feature columns, as A,B or a pattern such as 'f*'.",
     "categories": "Feature columns to treat as text even where they hold numbers.",
@@ -45,6 +51,14 @@ FILE_OPTIONS = {
     "encoding": "The text encoding.",
     "skip_bad_rows": "Leave unusable rows out instead of stopping.",
 }
+FLAGS = {"no_dst": ["--no-dst"]}  # Typer would also offer --no-no-dst.
+
+
+def check_task_name(name: str) -> None:
+    from model.config import TASK_NAME, TASK_NAME_RULE
+
+    if not re.fullmatch(TASK_NAME, name):
+        raise InvalidError(f"--task: {TASK_NAME_RULE}")
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,6 +68,8 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapped(**given: Any) -> None:
+        if given["task"] is not None:
+            check_task_name(given["task"])
         command(options=Options(**{field.name: given.pop(field.name) for field in fields}), **given)
 
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "options"] + [
@@ -61,9 +77,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
             field.name,
             inspect.Parameter.KEYWORD_ONLY,
             default=field.default,
-            annotation=Annotated[
-                field.type, Option(*["--no-dst"] * (field.name == "no_dst"), help=FILE_OPTIONS[field.name])
-            ],
+            annotation=Annotated[field.type, Option(*FLAGS.get(field.name, ()), help=FILE_OPTIONS[field.name])],
         )
         for field in fields
     ]
@@ -72,10 +86,17 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-def parse_changes(changes: list[str] | None) -> dict[str, str]:
+def read_changes(file: Path | None, changes: list[str] | None) -> dict[str, Any]:
+    """The training settings of --config and --set, by their dotted names."""
+    from app.training_settings import flattened
+
     if malformed := [change for change in changes or () if "=" not in change]:
         raise InvalidError(f"--set takes KEY=VALUE, not {malformed[0]!r}")
-    return dict(change.split("=", 1) for change in changes or ())
+    try:
+        written = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InvalidError(f"{file}: it cannot be read as TOML: {error}") from None
+    return flattened(written) | dict(change.split("=", 1) for change in changes or ())
 
 
 def load_settings() -> "Settings":
@@ -91,8 +112,13 @@ def load_settings() -> "Settings":
         ) from None
 
 
-def open_log() -> tuple["Settings", "Database"]:
+class Deployment(NamedTuple):
+    settings: "Settings"
+    database: "Database"
+
+
+def open_log() -> Deployment:
     from app.housekeeping import open_database
 
     settings = load_settings()
-    return settings, open_database(settings)
+    return Deployment(settings, open_database(settings))

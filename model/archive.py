@@ -9,8 +9,7 @@ from xxhash import xxh3_128
 
 from model.errors import DamagedError
 from model.events import Array
-
-MODEL_FORMAT, SNAPSHOT_FORMAT = 2, 1
+from model.upgrade import may_lack_checksum
 
 
 def _checksum(arrays: dict[str, Array]) -> Array:
@@ -27,7 +26,7 @@ def pack(arrays: dict[str, Array], about: dict[str, Any]) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
-    """Files of format 1 may have no checksum. Those are checked only for their length and their description."""
+    """Returns the arrays and the description. Raises DamagedError."""
     try:
         arrays = safetensors.numpy.load(data)
         checksum = arrays.pop("checksum", None)
@@ -35,6 +34,6 @@ def unpack(data: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
         about = json.loads(arrays.pop("about").tobytes())
     except (safetensors.SafetensorError, KeyError, ValueError):
         raise DamagedError("it is cut short, or is not a CPDG file") from None
-    if not sound or (checksum is None and about["format"] > 1):
+    if not sound or (checksum is None and not may_lack_checksum(about)):
         raise DamagedError("its checksum does not match")
     return arrays, about

@@ -7,18 +7,20 @@ from typing import Self
 import numpy as np
 
 from model.compiled import Struct, kernel
-from model.events import SECOND, Array, Events
+from model.events import DAY, SECOND, Array, Events
 
 SCALES = 6
 GAP_INPUTS = 6
 SAMPLE = 1_000_000
+PERIODS = (DAY, 7 * DAY)
+PERIOD_NAMES = {"day": "day", "week": "week"}
 
 PACKED = np.dtype([("unit", "f8"), ("longest", "f8"), ("top", "f8"), ("interval", "i8"), ("rates", "f8", SCALES)])
 
 
 @dataclass(frozen=True)
 class Clock:
-    """All in microseconds, and all taken from the training events."""
+    """The time scales of the training events, in microseconds."""
 
     unit: float  # a short gap between two events of one node
     span: float  # of the bulk of the events; longer gaps are clamped to it
@@ -40,6 +42,7 @@ class Clock:
 
     @cached_property
     def packed(self) -> Array:
+        """The clock as compiled code takes it. `longest` is the span in units, and `rates` are rates of decay."""
         rates = 1 / np.geomspace(2 * self.unit, self.span / 2, SCALES)
         longest = self.span / self.unit
         return np.array([(self.unit, longest, np.log1p(longest), self.interval, rates)], PACKED)
@@ -47,7 +50,20 @@ class Clock:
 
 @kernel
 def in_units(clock: Struct, gap: float) -> float:
+    """A gap in the clock's unit, clamped to the span."""
     return min(max(gap, 0.0) / clock.unit, clock.longest)
+
+
+@kernel
+def recency(clock: Struct, gap: float) -> float:
+    """Falls from `longest` for no gap to about 1 for a whole span. That leaves 0 free to mean "never"."""
+    return clock.longest / (1 + in_units(clock, gap))
+
+
+@kernel
+def fade(exponent: float) -> np.float32:
+    """exp(-exponent). It stops short of the denormal numbers, which are slow."""
+    return np.exp(np.float32(-exponent)) if exponent < 30 else np.float32(0)
 
 
 @kernel

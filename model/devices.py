@@ -12,7 +12,7 @@ NVIDIA_DEVICE = Path("/dev/nvidiactl")
 
 
 def usable_gpus() -> int:
-    """torch counts the cards even where their driver is too old for it to use them."""
+    """How many GPUs torch can use. By itself, torch also counts cards whose driver is too old."""
     with warnings.catch_warnings(action="ignore"):
         return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
@@ -30,14 +30,14 @@ def unused_gpu() -> str | None:
 
 
 def pick_device(config: Config) -> torch.device:
-    if config.device == "cuda" and not usable_gpus():
+    if config.trainer.device == "cuda" and not usable_gpus():
         raise TrainingError(f"device=cuda, but {unused_gpu() or 'torch finds no GPU: use device=auto or device=cpu'}")
-    on_gpu = config.device != "cpu" and usable_gpus()
+    on_gpu = config.trainer.device != "cpu" and usable_gpus()
     return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
 def ranks_for(device: str, wanted: int) -> int:
-    """One for each GPU, unless a number is wanted. Ranks on the CPU are not limited."""
+    """How many ranks to start: one for each GPU, unless a number is wanted. Ranks on the CPU are not limited."""
     gpus = usable_gpus() if device != "cpu" else 0
     if 0 < gpus < wanted:
         raise TrainingError(

@@ -48,7 +48,7 @@ FUSIONS: dict[str, type[MeanFusion | AttentionFusion | GruFusion]] = {
 
 
 class Evolution(nn.Module):
-    """MLP(EI). Shapes: L checkpoints, M nodes, D the width of memory."""
+    """The EIE layers of one task: a fusion, and then an MLP. Shapes: L checkpoints, M nodes, D the width."""
 
     def __init__(self, kind: str, width: int) -> None:
         super().__init__()
@@ -57,9 +57,9 @@ class Evolution(nn.Module):
         self.default = nn.Parameter(torch.zeros(EIE_WIDTH))
 
     def fuse(self, checkpoints: Tensor, taken: Tensor) -> Tensor:
-        """EI, from the first taken[m] checkpoints, as a later one would hold the future: [L, M, D] -> [M, *].
+        """Compute EI for each node m from its first taken[m] checkpoints: [L, M, D] -> [M, *].
 
-        It is all zeros for a node that they do not know.
+        A later checkpoint would hold the future. The result is all zeros for a node that they do not know.
         """
         usable = torch.arange(len(checkpoints), device=taken.device)[:, None] < taken
         seen = (taken > 0) & checkpoints[taken - 1, torch.arange(len(taken), device=taken.device)].any(dim=1)

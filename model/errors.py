@@ -9,6 +9,18 @@ class TrainingError(CpdgError):
     """These events and settings cannot give a model."""
 
 
+class QueryError(CpdgError):
+    """A query names a task that the model does not have, or names none where it must."""
+
+
+class NoClassifierError(CpdgError):
+    """The task could not be trained."""
+
+
+class NoLinksError(CpdgError):
+    """The model was trained on a log that has no links to learn."""
+
+
 class FormatError(CpdgError):
     """Stored data was written by a newer release."""
 

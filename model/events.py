@@ -1,35 +1,39 @@
 """Events and labels as columns. HTTP, files and SQL all produce these."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 Array = NDArray[Any]
 
-SECOND = 1_000_000  # times are whole microseconds since 1970
+SECOND = 1_000_000  # Times are whole microseconds since 1970.
 DAY = 86400 * SECOND
 NOTHING = np.zeros(0, np.int64)
 NO_EVENT = -1
 UNSTATED = np.iinfo(np.int64).min
+DEFAULT_TASK = "default"
+
+# A tag is an optional text that sorts events into groups. Storage, import and export all follow this list.
+TAGS = ("field",)
 
 
-def node_keys(ids: Iterable[str]) -> Array:
-    """The 64-bit hashes by which the model knows nodes."""
-    return np.fromiter((xxh3_64_intdigest(name.encode()) for name in ids), np.uint64).view(np.int64)
+def _rows(columns: dict[str, Array], which: slice | Array) -> dict[str, Array]:
+    return {name: column[which] for name, column in columns.items()}
 
 
 @dataclass(frozen=True)
 class Events:
+    """Interactions between nodes, which are given by their keys."""
+
     src: Array
     dst: Array
     time: Array
-    numbers: dict[str, Array] = field(default_factory=dict)  # NaN where missing
-    texts: dict[str, Array] = field(default_factory=dict)  # None where missing
-    fields: Array | None = None
+    numbers: dict[str, Array] = field(default_factory=dict)  # numeric features, NaN where missing
+    texts: dict[str, Array] = field(default_factory=dict)  # text features, None where missing
+    tags: dict[str, Array] = field(default_factory=dict)  # None where missing
     categories: frozenset[str] = frozenset()  # the features that are text even where they look like numbers
 
     def __len__(self) -> int:
@@ -40,14 +44,14 @@ class Events:
             self.src[which],
             self.dst[which],
             self.time[which],
-            {name: column[which] for name, column in self.numbers.items()},
-            {name: column[which] for name, column in self.texts.items()},
-            None if self.fields is None else self.fields[which],
+            _rows(self.numbers, which),
+            _rows(self.texts, which),
+            _rows(self.tags, which),
             self.categories,
         )
 
     def before(self, time: int) -> "Events":
-        """Of events in time order."""
+        """The events before this time. They must be in time order."""
         return self[: int(np.searchsorted(self.time, time))]
 
     @property
@@ -58,7 +62,10 @@ class Events:
 
 @dataclass(frozen=True)
 class Labels:
-    """In the order of the log. A later label for the same event, or node and time, corrects an earlier one."""
+    """Labels in the order of the log.
+
+    Within one task, a later label for the same event, or for the same node and time, corrects an earlier one.
+    """
 
     node: Array
     time: Array  # the moment that the label describes
@@ -67,6 +74,7 @@ class Labels:
     known: Array  # when it became known, or UNSTATED
     replaces: Array  # the value that it corrects, or None
     partner: Array  # the destination of its event; for a label on a node, the node itself
+    task: Array
 
     def __len__(self) -> int:
         return len(self.time)
@@ -74,18 +82,22 @@ class Labels:
     def __getitem__(self, which: slice | Array) -> Self:
         return type(self)(*(getattr(self, column.name)[which] for column in fields(self)))
 
+    def of_task(self, name: str) -> Self:
+        return self[self.task == name]
+
     @classmethod
-    def of_events(cls, events: Events, values: Array) -> Self:
-        """The labels that stand on events; `values` is None where an event has none."""
-        at = np.flatnonzero(np.not_equal(values, np.array(None)))
+    def of_events(cls, events: Events, values: Array, tasks: Array | None = None) -> Self:
+        """The labels that came with these events. `values` is None where an event has none."""
+        labelled = np.flatnonzero(np.not_equal(values, np.array(None)))
         return cls(
-            events.src[at],
-            events.time[at],
-            at,
-            values[at],
-            np.full(len(at), UNSTATED),
-            np.full(len(at), None),
-            events.dst[at],
+            node=events.src[labelled],
+            time=events.time[labelled],
+            event=labelled,
+            value=values[labelled],
+            known=np.full(len(labelled), UNSTATED),
+            replaces=np.full(len(labelled), None),
+            partner=events.dst[labelled],
+            task=np.array([DEFAULT_TASK], object).repeat(len(labelled)) if tasks is None else tasks[labelled],
         )
 
     @classmethod
@@ -93,19 +105,23 @@ class Labels:
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
 
+NO_EVENTS = Events(NOTHING, NOTHING, NOTHING)
+NO_LABELS = Labels.of_events(NO_EVENTS, np.zeros(0, object))
+
+
 @dataclass(frozen=True)
 class Dataset:
-    events: Events
-    labels: Labels
+    """A log, or a part of one."""
 
-    @classmethod
-    def unlabelled(cls, events: Events) -> Self:
-        return cls(events, Labels.of_events(events, np.full(len(events), None)))
+    events: Events
+    labels: Labels = NO_LABELS
+    bipartite: bool = False  # whether its ids have a prefix for each side
 
     def in_time_order(self) -> "Dataset":
-        """Ties keep their order in the log."""
+        """The same log, sorted. Events with equal times keep their order."""
         if np.all(np.diff(self.events.time) >= 0):
             return self
         order = np.argsort(self.events.time, kind="stable")
-        position = np.append(np.argsort(order), NO_EVENT)
-        return Dataset(self.events[order], replace(self.labels, event=position[self.labels.event]))
+        new_position = np.append(np.argsort(order), NO_EVENT)
+        labels = replace(self.labels, event=new_position[self.labels.event])
+        return replace(self, events=self.events[order], labels=labels)

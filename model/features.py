@@ -54,9 +54,11 @@ def _is_numeric(events: Events, name: str, texts: Counter[str]) -> bool:
 
 @dataclass(frozen=True)
 class FeatureEncoder:
+    """Scales each numeric feature, and gives each common value of a text feature a column."""
+
     numbers: dict[str, tuple[float, float, bool]]  # centre, spread, and whether training saw it missing
     texts: dict[str, list[str]]  # the hashes of the commonest values
-    plain_numbers_only: bool = False  # It takes a stored "$950" as missing, as it did when it was trained.
+    plain_numbers_only: bool  # whether it takes text such as "$950" as a missing value, and not as a number
 
     @classmethod
     def fit(cls, events: Events) -> Self:
@@ -84,9 +86,9 @@ class FeatureEncoder:
             for name, values in counts.items()
             if values and name not in amounts
         }
-        return cls(numbers, texts)
+        return cls(numbers, texts, plain_numbers_only=False)
 
-    @property
+    @cached_property
     def names(self) -> set[str]:
         return {*self.numbers, *self.texts}
 
@@ -94,7 +96,7 @@ class FeatureEncoder:
     def columns(self) -> list[str]:
         names = []
         for name, (_, _, optional) in self.numbers.items():
-            names += [f"{name} (number)", f"{name} (missing)"][: 1 + optional]
+            names += [f"{name} (number)", f"{name} (missing)"] if optional else [f"{name} (number)"]
         for name, hashes in self.texts.items():
             names += [*(f"{name} = {each}" for each in hashes), f"{name} (other)"]
         return names

@@ -27,7 +27,7 @@ def _core(times: Array) -> Array:
 
 
 def longest_pause(times: Array) -> int:
-    """The same, judged from sorted times."""
+    """The longest pause that is ordinary in a log with these sorted times."""
     if len(times) < FEWEST:
         return LONGEST_PAUSE
     core = _core(times[_main_era(times)])
@@ -62,5 +62,6 @@ def without_strays(data: Dataset) -> Dataset:
     if kept.stop - kept.start == len(data.events):
         return data
     event = data.labels.event
-    labels = replace(data.labels, event=np.where(event == NO_EVENT, NO_EVENT, event - kept.start))
-    return Dataset(data.events[kept], labels[(event == NO_EVENT) | (event >= kept.start) & (event < kept.stop)])
+    on_a_node, on_a_kept_event = event == NO_EVENT, (event >= kept.start) & (event < kept.stop)
+    labels = replace(data.labels, event=np.where(on_a_node, NO_EVENT, event - kept.start))
+    return replace(data, events=data.events[kept], labels=labels[on_a_node | on_a_kept_event])

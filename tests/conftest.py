@@ -44,7 +44,7 @@ def deploy(request, tmp_path):
                 "redis_url": request.getfixturevalue("redis_server").url,
             }
             settings = urls | settings
-        made.append(Deployment(tmp_path / f"home{next(numbers)}", **settings))
+        made.append(Deployment(**{"home": tmp_path / f"home{next(numbers)}"} | settings))
         return made[-1]
 
     yield make

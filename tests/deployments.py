@@ -15,10 +15,8 @@ from starlette.testclient import TestClient
 from typer.testing import CliRunner
 
 from app import backup
-from app.admin import Retrain, request_training
 from app.api.factory import create_app
 from app.events.schema import EVENT
-from app.events.times import parse_time
 from app.settings import Settings
 from app.sql import jobs
 from app.sql.append import Batch, append_events
@@ -26,12 +24,19 @@ from app.sql.database import Database
 from app.sql.head import read_head
 from app.sql.log import read_dataset
 from app.storage import Storage
+from app.training_requests import Retrain, request_training
 from benchmarks.servers import free_port, until
 from benchmarks.streams import shop
 from cpdg.cli import cli
-from model.events import UNSTATED, node_keys
-from model.labels.known import known_at, reports
-from model.state.replay import apply, look
+from model.events import UNSTATED
+from model.files import load_model
+from model.ids import node_keys
+from model.state.advance import look
+from model.state.replay import apply
+from model.state.stream import EMPTY_STREAM
+from model.tasks.classes.counting import label_changes
+from model.tasks.classes.labels import known_at
+from model.times import parse_time
 from workers.job import attempt
 
 QUICK = {
@@ -77,9 +82,17 @@ class Deployment:
         with self.database.read() as connection:
             return read_head(connection)
 
-    def train(self, mode="full", activate="always", **changes):
+    def predictor(self, version=None):
+        return self.storage.load_model(version or self.head().version, load_model)
+
+    def train(self, mode="full", activate="always", task=None, version=None, **changes):
         with self.database.write() as connection:
-            job = request_training(connection, Retrain(mode=mode, set=QUICK | changes, activate=activate))
+            job = request_training(
+                connection,
+                Retrain(
+                    mode=mode, task=task, version=version, set=changes if task else QUICK | changes, activate=activate
+                ),
+            )
         return self.run_job(job.id)
 
     def run_job(self, number):
@@ -115,7 +128,7 @@ class Deployment:
         head = self.head()
 
         def caught_up():
-            status, build = client.get("/status", headers=ADMIN).json(), client.app.state.service.active.build
+            status, build = client.get("/status", headers=ADMIN).json(), client.app.state.service.state.build
             return status["model"] == head.version and status["lag"] == 0 and build.name.erasures == head.erasures
 
         until(caught_up)
@@ -139,31 +152,27 @@ class Deployment:
 
 @torch.no_grad()
 def offline(deployment, pairs, time, ordered):
-    """Scores, and the sources' class probabilities, by one replay from nothing with no snapshot or store.
+    """Scores, and by task the sources' class probabilities, by one replay from nothing with no snapshot or store.
 
     Events up to the offset `ordered` are applied in time order, and the rest in the log's. As in the evaluator, a label
     that does not say when it became known counts once its delay is over.
     """
-    head = deployment.head()
-    predictor, _ = deployment.storage.load_model(head.version)
+    head, predictor, asked = deployment.head(), deployment.predictor(), parse_time(time)
     earlier, whole = (read_dataset(deployment.database, end) for end in (ordered, head.offset))
-    question, labels, asked = predictor.question, whole.labels, parse_time(time)
-    if question and question.labels_wait:
-        moment = head.newest if question.at_event else asked
-        labels = labels[(labels.known != UNSTATED) | (known_at(labels, predictor.config) < moment)]
     table = predictor.table()
-    apply(predictor, table, predictor.stream(table, earlier.in_time_order().events))
-    rest = predictor.stream(table, whole.events[len(earlier.events) :])
-    apply(predictor, table, rest._replace(reports=reports(predictor, table, labels)))
-
+    apply(table, table.stream(earlier.in_time_order().events))
+    apply(table, table.stream(whole.events[len(earlier.events) :]))
     rows = table.admit(node_keys(name for pair in pairs for name in pair).reshape(-1, 2))
-    times = np.full(len(rows), asked)
-    scores = predictor.link(look(predictor, table, rows, times)).sigmoid()[:, 0].numpy()
-    if not question:
-        return scores, None
-    if question.at_event:
-        times = np.where(table.traces["count"][rows[:, 0]], table.traces["last"][rows[:, 0]], times)
-    return scores, predictor.classify(look(predictor, table, rows[:, :1].copy(), times)).softmax(1).numpy()
+    times, probabilities = np.full(len(rows), asked), {}
+    for name, task in predictor.description.tasks.items():
+        labels, moment = whole.labels, head.newest if task.at_event else asked
+        if task.labels_wait:
+            labels = labels[(labels.known != UNSTATED) | (known_at(labels, task.label_delay) < moment)]
+        apply(table, EMPTY_STREAM._replace(label_changes=label_changes(task, table, labels)))
+        sources = table.histories[rows[:, 0]]
+        at = np.where(sources["count"], sources["last"], times) if task.at_event else times
+        probabilities[name] = predictor.classifier(name)(look(table, rows[:, :1].copy(), at)).softmax(1).numpy()
+    return predictor.link(look(table, rows, times)).sigmoid()[:, 0].numpy(), probabilities
 
 
 PAIRS = [[f"u{user}", f"i{item}"] for user in range(0, 70, 3) for item in (0, 7, 21, 33)] + [["u1", "u1"], ["i3", "u5"]]
@@ -172,7 +181,7 @@ PAIRS = [[f"u{user}", f"i{item}"] for user in range(0, 70, 3) for item in (0, 7,
 def assert_parity(client, pairs=PAIRS, deployment=None):
     """It holds whether or not late events have been put in order yet, so it asks again if that happens meanwhile."""
     deployment = deployment or client.deployment
-    has_classes = deployment.storage.load_model(deployment.head().version)[0].question
+    tasks = deployment.predictor().description.tasks
     senders = [at for at, (src, _) in enumerate(pairs) if not src.startswith("i")]
 
     def ordered():
@@ -182,16 +191,19 @@ def assert_parity(client, pairs=PAIRS, deployment=None):
         before = ordered()
         live = client.post("/score", json={"pairs": pairs}, headers=ADMIN).raise_for_status().json()
         body = {"nodes": [pairs[at][0] for at in senders], "time": live["time"]}
-        classes = has_classes and client.post("/classify", json=body, headers=ADMIN).raise_for_status().json()
+        classes = {
+            task: client.post("/classify", json=body | {"task": task}, headers=ADMIN).raise_for_status().json()
+            for task in tasks
+        }
         return before is not None and before == ordered() and (live, classes, before)
 
     live, classes, offset = until(ask)
     scores, probabilities = offline(deployment, pairs, live["time"], offset)
     np.testing.assert_allclose(live["scores"], scores, atol=1e-4)
     assert np.std(scores) > 1e-3
-    if has_classes:
-        answered = [list(each["probabilities"].values()) for each in classes["results"]]
-        np.testing.assert_allclose(answered, probabilities[senders], atol=1e-4)
+    for task in tasks:
+        answered = [list(each["probabilities"].values()) for each in classes[task]["results"]]
+        np.testing.assert_allclose(answered, probabilities[task][senders], atol=1e-4)
     return live["scores"]
 
 

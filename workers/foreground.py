@@ -7,22 +7,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from app.admin import Retrain, request_training
 from app.errors import InvalidError, UnavailableError
 from app.settings import Settings
 from app.sql import jobs
 from app.sql.database import Database
+from app.training_requests import PretrainedFile, Retrain, request_training
 from model.errors import DamagedError, TrainingError
-from model.training.watch import Progress
+from model.training.callbacks import Progress
 from workers.supervisor import POLL_SECONDS, supervise
 
 
-def _encoder(path: Path) -> Any:
-    from model.version import load_model
+def _pretrained_file(path: Path) -> PretrainedFile:
+    from model.files import load_model
 
     path = path / "pretrained.safetensors" if path.is_dir() else path
     try:
-        return str(path.resolve()), load_model(path.read_bytes())[0].config
+        return PretrainedFile(str(path.resolve()), load_model(path.read_bytes()).config)
     except (DamagedError, KeyError):
         raise InvalidError(f"{path} is damaged, or is not a CPDG model") from None
 
@@ -34,9 +34,9 @@ def train_now(
     pretrained: Path | None,
     show: Callable[[dict[str, Any]], None],
 ) -> jobs.Job:
-    encoder = _encoder(pretrained) if pretrained else None
+    file = _pretrained_file(pretrained) if pretrained else None
     with database.write() as connection:
-        job = request_training(connection, request, encoder)
+        job = request_training(connection, request, file)
         lease = jobs.claim(connection, job.id, settings.lease_seconds)
 
     def follow(job: jobs.Job) -> None:

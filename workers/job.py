@@ -1,8 +1,10 @@
 """One attempt at one job: `python -m workers.job NUMBER EPOCH`. Under torchrun, only rank 0 reports and publishes."""
 
+import contextlib
 import os
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -12,7 +14,7 @@ import torch.distributed as distributed
 from app.errors import UnavailableError
 from app.events.times import now
 from app.settings import Settings
-from app.sql import jobs
+from app.sql import jobs, versions
 from app.sql.database import Database
 from app.sql.head import read_head
 from app.sql.leases import Lease, LeaseLostError
@@ -22,13 +24,15 @@ from app.telemetry import configure_logs
 from model.config import Config
 from model.devices import usable_gpus
 from model.errors import CpdgError, DamagedError
-from model.predictor import Taught
+from model.events import Dataset
+from model.files import load_model
+from model.predictor import Predictor
+from model.training.callbacks import Progress, TrainingCallback
+from model.training.one_task import train_one_task
 from model.training.pipeline import train
 from model.training.ranks import agreed
-from model.training.watch import Progress, Watch
-from model.version import load_model
-from workers.progress import JobWatch
-from workers.publish import publish
+from workers.progress import JobCallback
+from workers.publish import Serving, publish
 from workers.supervisor import RETRY
 
 log = structlog.get_logger()
@@ -37,22 +41,48 @@ log = structlog.get_logger()
 def attempt(settings: Settings, database: Database, number: int, lease: Lease, *, leads: bool) -> None:
     storage = Storage.of(settings)
     with database.read() as connection:
-        job, name = jobs.get(connection, number), agreed(read_head(connection).version)
-    watch = JobWatch(database, storage, job, lease) if leads else Watch()
-    serving, encoder, source = None, job.request["encoder"], None
+        job, serving_name = jobs.get(connection, number), agreed(read_head(connection).version)
+    callback = JobCallback(database, storage, job, lease) if leads else TrainingCallback()
+    config, serving = Config.of(**job.request["config"]), _serving_model(storage, serving_name)
+
+    def read_log() -> Dataset:
+        return read_dataset(
+            database, job.offset, note=lambda done: callback.on_progress(Progress("reading the log", done=done))
+        )
+
+    if task := job.request.get("task"):
+        # It builds on the version that serves now, so that two such jobs in a row do not undo each other.
+        with database.read() as connection:
+            version = versions.get(connection, job.request["base"] or serving_name or "")
+        base = storage.load_model(version.version, load_model)
+        config = replace(base.config, data=config.data, trainer=config.trainer).with_task(task, config.tasks[task])
+        trained = train_one_task(read_log(), config, task, base, version.metrics, serving=serving, callback=callback)
+        if version.pretrained:
+            with contextlib.suppress(DamagedError):  # Only a later `--mode finetune` needs it.
+                trained = replace(trained, pretrained=storage.load_model(version.version, load_model, pretrained=True))
+    else:
+        source = _pretrained_model(storage, job.request["encoder"])
+        trained = train(read_log(), config, source=source, serving=serving, callback=callback)
+    if leads:
+        callback.on_progress(Progress("publishing"))
+        publish(
+            settings, database, job, lease, trained, Serving(serving_name, serving.description if serving else None)
+        )
+
+
+def _serving_model(storage: Storage, name: str | None) -> Predictor | None:
+    """A damaged one is passed over, since training anew is the remedy for that."""
     try:
-        serving = Taught(*storage.load_model(name)) if name else None
+        return storage.load_model(name, load_model) if name else None
     except DamagedError as error:
         log.warning("serving_version_damaged", version=name, error=str(error))
+        return None
+
+
+def _pretrained_model(storage: Storage, encoder: dict[str, str]) -> Predictor | None:
     if "version" in encoder:
-        source = Taught(*storage.load_model(encoder["version"], pretrained=True))
-    elif encoder:
-        source = Taught(*load_model(Path(encoder["file"]).read_bytes()))
-    data = read_dataset(database, job.offset, note=lambda done: watch.note(Progress("reading the log", done=done)))
-    trained = train(data, Config(**job.request["config"]), source=source, serving=serving, watch=watch)
-    if leads:
-        watch.note(Progress("publishing"))
-        publish(settings, database, job, lease, trained, serving.predictor if serving else None)
+        return storage.load_model(encoder["version"], load_model, pretrained=True)
+    return load_model(Path(encoder["file"]).read_bytes()) if encoder else None
 
 
 def explain(error: Exception) -> str:
@@ -84,9 +114,8 @@ def main(number: int, epoch: int) -> int:
     try:
         database = Database.of(settings)
         try:
-            attempt(
-                settings, database, number, lease, leads=not distributed.is_initialized() or not distributed.get_rank()
-            )
+            leads = not distributed.is_initialized() or distributed.get_rank() == 0
+            attempt(settings, database, number, lease, leads=leads)
         except UnavailableError as error:
             log.warning("job_put_off", job=number, error=str(error))
             with database.write() as connection:

@@ -14,21 +14,22 @@ from app.sql import jobs
 from app.sql.database import Database
 from app.sql.leases import Lease, LeaseLostError
 from app.storage import Storage
-from model.archive import MODEL_FORMAT, pack, unpack
+from model.archive import pack, unpack
 from model.errors import DamagedError
-from model.training.watch import Progress, Watch
+from model.training.callbacks import Progress, TrainingCallback
+from model.upgrade import MODEL_FORMAT
 
 PAUSE_SECONDS = 0.5
 MOST_POINTS = 400
 
 
-class JobWatch(Watch):
+class JobCallback(TrainingCallback):
     def __init__(self, database: Database, storage: Storage, job: jobs.Job, lease: Lease) -> None:
         self.database, self.storage, self.job, self.lease = database, storage, job, lease
         self.losses: list[dict[str, Any]] = job.losses or []
         self.written, self.stage = 0.0, ""
 
-    def note(self, progress: Progress) -> None:
+    def on_progress(self, progress: Progress) -> None:
         if progress.stage == self.stage and progress.done < 1 and time.monotonic() < self.written + PAUSE_SECONDS:
             return
         self.written, self.stage = time.monotonic(), progress.stage
@@ -47,12 +48,12 @@ class JobWatch(Watch):
         # Epochs count only for the log that they were trained on.
         return self.storage.job_folder(self.job.id) / f"{self.job.offset}-{self.job.erasures}-{stage}.safetensors"
 
-    def keep(self, stage: str, epoch: Callable[[], bytes]) -> None:
+    def save_epoch(self, stage: str, serialise: Callable[[], bytes]) -> None:
         self.storage.write(
-            self._file(stage), pack({"epoch": np.frombuffer(epoch(), np.uint8)}, {"format": MODEL_FORMAT})
+            self._file(stage), pack({"epoch": np.frombuffer(serialise(), np.uint8)}, {"format": MODEL_FORMAT})
         )
 
-    def kept(self, stage: str) -> bytes | None:
+    def load_epoch(self, stage: str) -> bytes | None:
         """A damaged one only means that the stage begins again."""
         try:
             return self.storage.read(self._file(stage), unpack)[0]["epoch"].tobytes()

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import asdict
+from typing import NamedTuple
 
 from app.errors import UnavailableError
 from app.events.expected import Expected
@@ -12,68 +13,65 @@ from app.sql import jobs, versions
 from app.sql.database import LONG, Database
 from app.sql.head import lock_head, next_number
 from app.sql.leases import Lease, LeaseLostError
-from app.sql.standing import count_by_class
+from app.sql.standing import count_by_task
 from app.storage import Storage
-from model.labels.examples import FEWEST_CASES
-from model.predictor import Predictor
-from model.training.pipeline import Trained
+from model.description import ModelDescription
+from model.files import dump_model
+from model.training.pipeline import TrainedModel
+from workers.gate import lost_abilities, worse_figures
 
 
-def objections(trained: Trained, serving: Predictor | None, labelled: dict[str, int]) -> list[str]:
-    """`labelled` counts the log's labels by class. A class that has hardly any left may be lost."""
-    found, new = [], trained.model.predictor
-    for head, result in trained.report.get("comparison", {}).items():
-        if result and result["clearly_worse"]:
-            measure = f"{head} {result['metric'].upper()}"
-            found.append(f"its {measure} is {result['new']:.3f} against the serving version's {result['serving']:.3f}")
-    if serving and new.no_links and not serving.no_links:
-        found.append(f"it learned no links, as {new.no_links}")
-    if serving and serving.question and not new.question:
-        found.append(f"it has no classifier, as {new.no_classifier}")
-    elif serving and serving.question and new.question:
-        lost = set(serving.question.classes) - set(new.question.classes)
-        if serving.question.text == new.question.text:
-            lost = {name for name in lost if labelled.get(name, 0) >= 2 * FEWEST_CASES}
-        if lost:
-            found.append(f"it lacks the classes {sorted(lost)}")
-    return found
+class Serving(NamedTuple):
+    """The version that served as the job began."""
+
+    version: str | None
+    model: ModelDescription | None  # It is also None if the version's file is damaged.
+
+
+def _objections(database: Database, job: jobs.Job, trained: TrainedModel, serving: Serving) -> list[str]:
+    if job.request["activate"] == "never":
+        return ["that was not asked for"]
+    if job.request["activate"] == "always" or not serving.model:
+        return []
+    with database.read(LONG) as connection:
+        labels = count_by_task(connection) if serving.model.tasks else {}
+    lost = lost_abilities(trained.predictor.description, serving.model, labels, job.request.get("removed", ()))
+    return [*worse_figures(trained.report["comparison"]), *lost]
 
 
 def publish(
-    settings: Settings, database: Database, job: jobs.Job, lease: Lease, trained: Trained, serving: Predictor | None
+    settings: Settings, database: Database, job: jobs.Job, lease: Lease, trained: TrainedModel, serving: Serving
 ) -> None:
-    storage, model, pretrained = Storage.of(settings), trained.model, trained.pretrained
+    storage, model = Storage.of(settings), trained.predictor.description
     with database.write() as connection:
         name = f"v{next_number(connection, 'last_version')}"
-    with database.read(LONG) as connection:
-        labelled = count_by_class(connection) if serving and serving.question else {}
-    classes = model.predictor.question.classes if model.predictor.question else []
-    reasons = objections(trained, serving, labelled) if job.request["activate"] == "auto" else []
-    reasons += ["that was not asked for"] * (job.request["activate"] == "never")
+    objections = _objections(database, job, trained, serving)
     try:
-        storage.save_model(name, model.predictor, model.through)
-        if pretrained:
-            storage.save_model(name, pretrained.predictor, pretrained.through, pretrained=True)
-        snapshot = storage.save_snapshot(name, trained.table, job.offset, job.erasures)
+        storage.write(storage.model_file(name), dump_model(trained.predictor))
+        if trained.pretrained:
+            storage.write(storage.model_file(name, pretrained=True), dump_model(trained.pretrained))
+        snapshot = storage.save_snapshot(name, trained.state, job.offset, job.erasures)
         with database.write() as connection:
-            erasures = lock_head(connection).erasures
+            head = lock_head(connection)
             lease.renew(connection)
             versions.add(
                 connection,
                 version=name,
-                trained_through=model.through,
+                trained_through=model.trained_through,
                 offset=job.offset,
                 ordered=job.offset,
-                expected=asdict(Expected.of(model.predictor.features, classes)),
-                config=asdict(model.predictor.config),
+                expected=asdict(Expected.of(model)),
+                config=model.config.settings(),
                 metrics=trained.report,
-                pretrained=pretrained is not None,
-                snapshot=snapshot.name if erasures == job.erasures else None,
+                pretrained=trained.pretrained is not None,
+                snapshot=snapshot.name if head.erasures == job.erasures else None,
             )
-            if not reasons:
+            if job.request.get("task") and job.request["activate"] == "auto" and head.version != serving.version:
+                objections.append(f"it keeps the memory of an earlier version, and {head.version} has taken over since")
+            if not objections:
                 versions.activate(connection, name)
-            note = f"{name} is kept but not activated: {'; '.join(reasons)}" if reasons else None
-            outcome = {"version": name, "activated": not reasons, "note": note, "metrics": trained.report}
+            note = f"{name} is kept but not activated: {'; '.join(objections)}" if objections else None
+            outcome = {"version": name, "activated": not objections, "note": note, "metrics": trained.report}
             if not jobs.change(connection, job.id, state="succeeded", finished=now(), progress=None, **outcome):
                 raise LeaseLostError("the job was cancelled")
             versions.prune(connection, settings.keep_versions)
@@ -81,5 +79,5 @@ def publish(
         storage.remove(storage.root / name)
         raise
     with contextlib.suppress(UnavailableError):  # The next trainer to start tidies up as well.
-        storage.drop_snapshots(name, (erasures, 0))
+        storage.drop_snapshots(name, (head.erasures, 0))
         drop_unregistered(database, storage)

@@ -1,11 +1,11 @@
 """The trainer worker: takes jobs one at a time, and queues the scheduled ones."""
 
+import math
 import time
 
 import structlog
 from sqlalchemy import Connection
 
-from app.admin import Retrain, request_training
 from app.events.times import now
 from app.housekeeping import open_database
 from app.loops import Failures
@@ -13,24 +13,33 @@ from app.settings import Settings
 from app.sql import jobs, leases
 from app.sql.database import Database
 from app.sql.head import read_head
+from app.training_requests import Retrain, request_training
 from model.events import SECOND
 from workers.supervisor import supervise
 
 POLL_SECONDS = 0.25
+PAUSE_AFTER_CANCELLING = 600  # seconds
+JOBS_SEARCHED = 200
 
 log = structlog.get_logger()
 
 
 def is_due(connection: Connection, settings: Settings) -> bool:
-    """Counted from the last job, however it ended, so that one which fails is not repeated at once."""
-    head, last = read_head(connection), next(iter(jobs.newest(connection, 1)), None)
-    if last and last.state in jobs.OPEN:
+    """Whether a scheduled retraining is due.
+
+    It counts from the last full job, however that ended, so that one which fails is not repeated at once.
+    """
+    recent = jobs.newest(connection, 1)
+    if recent and recent[0].state in jobs.OPEN:
         return False
-    arrived = head.offset - ((last.offset or 0) if last else 0)
-    if last and last.offset is None:  # cancelled before it began
-        arrived *= now() - last.created > 600 * SECOND
-    waited = not last or now() - last.created >= settings.retrain_every * SECOND
-    return arrived > 0 and ((bool(settings.retrain_every) and waited) or 0 < settings.retrain_after_events <= arrived)
+    if recent and recent[0].request.get("task"):
+        recent = jobs.newest(connection, JOBS_SEARCHED)
+    last = next((job for job in recent if not job.request.get("task")), None)
+    seconds_since = (now() - last.created) / SECOND if last else math.inf
+    if last and last.offset is None and seconds_since < PAUSE_AFTER_CANCELLING:  # It was cancelled before it began.
+        return False
+    arrived = read_head(connection).offset - ((last.offset or 0) if last else 0)
+    return arrived > 0 and (0 < settings.retrain_every <= seconds_since or 0 < settings.retrain_after_events <= arrived)
 
 
 def work_once(settings: Settings, database: Database) -> None:

@@ -10,16 +10,10 @@ from pydantic import Field, TypeAdapter
 from app import limits
 from app.api.examples import Examples, for_body
 from app.errors import MediaTypeError, OverloadedError, TooLargeError, TooSlowError
-from app.service import Service
 
 T = TypeVar("T")
 
 JSON, NDJSON = "application/json", "application/x-ndjson"
-
-
-def service_of(request: Request) -> Service:
-    """A dependency would do the same, at several times the cost."""
-    return request.app.state.service  # type: ignore[no-any-return]
 
 
 def media_type(request: Request) -> str:
@@ -69,41 +63,47 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
 
 
 class Body(Generic[T]):
-    """A JSON body, validated straight from its bytes."""
+    """A dependency that gives a JSON body as a typed model.
 
-    def __init__(self, kind: type[T], examples: Examples, *, required: bool = True) -> None:
-        self.adapter, self.examples, self.required = TypeAdapter(kind), for_body(examples), required
+    FastAPI's own reading has no limits, and parses the JSON before it validates it, which takes twice as long.
+    """
 
-    async def read(self, request: Request) -> T:
-        return self.adapter.validate_json(await read_body(request) or (b"" if self.required else b"{}"))
+    def __init__(self, kind: Any, examples: Examples, *, required: bool = True) -> None:
+        self.adapter: TypeAdapter[T] = TypeAdapter(kind)
+        self.examples, self.required = for_body(examples), required
+
+    async def __call__(self, request: Request) -> T:
+        return self.validate(await read_body(request) or (b"" if self.required else b"{}"))
+
+    def validate(self, body: bytes) -> T:
+        return self.adapter.validate_json(body)
+
+    def content(self) -> dict[str, Any]:
+        schema = self.adapter.json_schema()
+        return {JSON: {"schema": _inlined(schema, schema.pop("$defs", {})), "examples": self.examples}}
 
     def openapi(self) -> dict[str, Any]:
-        schema = self.adapter.json_schema()
-        return {
-            "requestBody": {
-                "required": self.required,
-                "content": {JSON: {"schema": _inlined(schema, schema.pop("$defs", {})), "examples": self.examples}},
-            }
-        }
+        """What its route must pass as `openapi_extra`."""
+        return {"requestBody": {"required": self.required, "content": self.content()}}
 
 
-class OneOrMany(Generic[T]):
+class OneOrMany(Body[list[T]]):
     """A JSON object, or an array of them. A union would report each mistake twice."""
 
-    def __init__(self, one: TypeAdapter[T], kind: Any, examples: Examples) -> None:
-        self.one, self.examples = one, for_body(examples)
-        self.many: TypeAdapter[list[T]] = TypeAdapter(
-            Annotated[list[kind], Field(max_length=limits.EVENTS_A_REQUEST, fail_fast=True)]
-        )
+    def __init__(self, kind: Any, examples: Examples, *, stream: str | None = None) -> None:
+        super().__init__(Annotated[list[kind], Field(max_length=limits.EVENTS_A_REQUEST, fail_fast=True)], examples)
+        self.one: TypeAdapter[T] = TypeAdapter(kind)
+        self.stream = stream  # an example, if the route also takes NDJSON
 
-    async def read(self, request: Request) -> list[T]:
-        body = (await read_body(request)).lstrip()
-        return self.many.validate_json(body) if body.startswith(b"[") else [self.one.validate_json(body)]
+    def validate(self, body: bytes) -> list[T]:
+        return self.adapter.validate_json(body) if body.lstrip().startswith(b"[") else [self.one.validate_json(body)]
 
-    def openapi(self, stream: str | None = None) -> dict[str, Any]:
-        one = self.one.json_schema()
-        schema = {"anyOf": [one, {"type": "array", "items": one, "maxItems": limits.EVENTS_A_REQUEST}]}
-        content = {JSON: {"schema": schema, "examples": self.examples}}
-        if stream:
-            content[NDJSON] = {"schema": {"type": "string"}, "examples": for_body({"An event on each line": stream})}
-        return {"requestBody": {"required": True, "content": content}}
+    def content(self) -> dict[str, Any]:
+        content = super().content()
+        content[JSON]["schema"] = {"anyOf": [self.one.json_schema(), content[JSON]["schema"]]}
+        if self.stream:
+            content[NDJSON] = {
+                "schema": {"type": "string"},
+                "examples": for_body({"An event on each line": self.stream}),
+            }
+        return content

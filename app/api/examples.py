@@ -15,20 +15,20 @@ LABELS: Examples = {
     "On an event": {"event": EVENT_ID, "label": "fraud"},
     "On a node": {"node": SOURCE, "label": "left"},
 }
-PAIRS: Examples = {"Two candidates": {"pairs": [[SOURCE, DESTINATION], [SOURCE, "book-10"]]}}
-WANTED: Examples = {"Five new ones": {"src": SOURCE, "k": 5, "exclude_seen": True, "deny": [DESTINATION]}}
-SUBJECTS: Examples = {
+SCORE: Examples = {"Two candidates": {"pairs": [[SOURCE, DESTINATION], [SOURCE, "book-10"]]}}
+RECOMMEND: Examples = {"Five new ones": {"src": SOURCE, "k": 5, "exclude_seen": True, "deny": [DESTINATION]}}
+CLASSIFY: Examples = {
     "Several nodes": {"nodes": [SOURCE, "bob"]},
     "What if": {"event": {"src": SOURCE, "dst": DESTINATION, "features": {"amount": 950}}},
 }
 RETRAIN: Examples = {
     "With the serving version's settings": {},
-    "For churn": {"set": {"churn": True, "label_horizon": "30d"}},
+    "With a task for churn": {"set": {"tasks": {"churn": {"churn": True, "label_horizon": "30d"}}}},
 }
 
 
 def one(value: object) -> dict[str, Example]:
-    """For a parameter."""
+    """The one example of a parameter."""
     return {"example": Example(value=value)}
 
 

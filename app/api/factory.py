@@ -56,7 +56,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         return FileResponse(CONSOLE / "index.html", headers={"Content-Security-Policy": CONSOLE_POLICY})
 
     problems.install(app)
-    app.add_middleware(Direct, routes=[*links.router.routes, *classes.router.routes, *events.router.routes])
+    app.add_middleware(Direct, api=app)
     app.add_middleware(Guard, settings=settings)
     if settings.root_path:
         app.add_middleware(Prefix, prefix=settings.root_path)
@@ -65,7 +65,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
 
 def _complete_schema(app: FastAPI) -> None:
-    """Tell the schema of the key, as the guard works outside FastAPI's view.
+    """Tell the schema of the key and of the problems' media type, which FastAPI cannot see.
 
     Also drop the default of a parameter that has an example. Swagger UI would fill in the default, and so turn a dry
     run into a real one.
@@ -77,6 +77,7 @@ def _complete_schema(app: FastAPI) -> None:
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"key": []}, {}]
         for operation in (operation for methods in schema["paths"].values() for operation in methods.values()):
+            problems.describe_in(operation["responses"])
             for parameter in operation.get("parameters", []):
                 if "examples" in parameter:
                     parameter["schema"].pop("default", None)

@@ -33,6 +33,18 @@ def _names_this_machine(host: bytes) -> bool:
         return False
 
 
+def _require_local(headers: dict[bytes, bytes], http_version: str) -> None:
+    """With no key, being on this machine is the only credential, and a page in a browser must not borrow it."""
+    if http_version == "1.0" or not PROXY_HEADERS.isdisjoint(headers):
+        raise ForbiddenError("this request came through a proxy, and those need a key: set CPDG_API_KEY")
+    host = headers.get(b"host", b"")
+    if not _names_this_machine(host):
+        raise ForbiddenError("without an API key, only requests addressed to localhost are served: set CPDG_API_KEY")
+    has_other_origin = b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host
+    if has_other_origin or headers.get(b"sec-fetch-site", b"none") not in (b"none", b"same-origin"):
+        raise ForbiddenError("without an API key, requests from other sites' pages are refused")
+
+
 @functools.cache
 def _timer(route: str, status: int) -> Any:
     return REQUEST_SECONDS.labels(route, status)
@@ -53,27 +65,16 @@ class Guard:
         key = key.strip() if scheme.lower() == b"bearer" else b""
         if key and hmac.compare_digest(key, self.admin_key):
             return
+        send = "that key was refused: send" if key else "send"
         if path.startswith("/admin"):
             raise UnauthorisedError(
-                f"{'that key was refused: ' * bool(key)}send the admin key as `Authorization: Bearer KEY`. "
+                f"{send} the admin key as `Authorization: Bearer KEY`. "
                 "It is CPDG_ADMIN_KEY, or in admin.key in the data folder"
             )
-        if self.api_key:
-            if not hmac.compare_digest(key, self.api_key):
-                raise UnauthorisedError(
-                    f"{'that key was refused: ' * bool(key)}send CPDG_API_KEY as `Authorization: Bearer KEY`"
-                )
-        # With no key, being on this machine is the only credential, and a page in a browser must not borrow it.
-        elif http_version == "1.0" or not PROXY_HEADERS.isdisjoint(headers):
-            raise ForbiddenError("this request came through a proxy, and those need a key: set CPDG_API_KEY")
-        elif not _names_this_machine(host := headers.get(b"host", b"")):
-            raise ForbiddenError(
-                "without an API key, only requests addressed to localhost are served: set CPDG_API_KEY"
-            )
-        elif (b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host) or headers.get(
-            b"sec-fetch-site", b"none"
-        ) not in (b"none", b"same-origin"):
-            raise ForbiddenError("without an API key, requests from other sites' pages are refused")
+        if not self.api_key:
+            _require_local(headers, http_version)
+        elif not hmac.compare_digest(key, self.api_key):
+            raise UnauthorisedError(f"{send} CPDG_API_KEY as `Authorization: Bearer KEY`")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -88,11 +89,7 @@ class Guard:
         self.in_progress += 1
         try:
             try:
-                self.check(
-                    route_path(scope),
-                    dict(scope["headers"]),
-                    scope["http_version"],
-                )
+                self.check(route_path(scope), dict(scope["headers"]), scope["http_version"])
             except ServiceError as error:
                 return await problem(error.status, str(error))(scope, receive, noting)
             await self.app(scope, receive, noting)

@@ -1,40 +1,47 @@
 """Status, probes and metrics."""
 
-from typing import Any, get_args
+from typing import Literal, get_args
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
+from typing_extensions import TypedDict
 
-from app.api.bodies import service_of
+from app.api.parameters import TheService
 from app.sql.jobs import State
+from app.status import Status
 from app.telemetry import Gauge, exposition
 
 router = APIRouter(tags=["health"])
 
 
+class Probe(TypedDict):
+    status: Literal["live", "ready"]
+
+
 @router.get("/status")
-async def status(request: Request) -> dict[str, Any]:
+async def status(service: TheService) -> Status:
     """The log's size, how stale memory is, the version that answers, and any problem with its remedy."""
-    return await service_of(request).health.status()
+    return await service.health.status()
 
 
 @router.get("/health/live")
-async def live() -> dict[str, str]:
+async def live() -> Probe:
     """The process answers. Events are taken from this moment on."""
     return {"status": "live"}
 
 
 @router.get("/health/ready")
-async def ready(request: Request) -> dict[str, str]:
+async def ready(service: TheService) -> Probe:
     """Queries can be answered from memory that is not stuck; or 503, with the reason."""
-    await service_of(request).health.require_ready()
+    await service.health.require_ready()
     return {"status": "ready"}
 
 
-@router.get("/metrics", response_class=Response)
-async def metrics(request: Request) -> Response:
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(service: TheService) -> Response:
     """For Prometheus."""
-    now = await service_of(request).health.status()
+    now = await service.health.status()
     failing = {name: loop["error"] is not None for name, loop in now["loops"].items()}
     gauges = [
         Gauge("cpdg_events", "Events in the log", now["events"]),

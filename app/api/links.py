@@ -1,28 +1,31 @@
 """Link scores, recommendations and embeddings."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, NotRequired, cast
 
-from fastapi import APIRouter, Query, Request
+import fastapi
+from fastapi import APIRouter, Depends
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from app import limits
 from app.api import examples
-from app.api.bodies import Body, service_of
+from app.api.bodies import Body
 from app.api.parameters import (
     Answered,
     QueryDestination,
     QueryIds,
     QueryNode,
     QueryTime,
+    TheService,
     TimedBody,
     about,
-    moment,
-    split_lists,
+    read_time,
 )
 from app.events.schema import Id
-from app.serving.answers import embeddings, link_scores
-from app.serving.evidence import explained_score, neighbourhood
+from app.service import Service
+from app.serving.evidence import Explanation, Neighbourhood, explained_score, neighbourhood
+from app.serving.ids import read_ids, split_lists
+from app.serving.queries import Query
 from app.telemetry import note_scores
 
 router = APIRouter(tags=["links"])
@@ -31,20 +34,20 @@ Count = Annotated[int, Field(ge=1, le=limits.RECOMMENDATIONS)]
 Ids = Annotated[list[Id], Field(max_length=limits.ROWS_A_QUERY)]
 
 
+class ScoreRequest(TimedBody):
+    pairs: list[tuple[Id, Id]] = Field(min_length=1, max_length=limits.ROWS_A_QUERY)
+
+
 class Score(Answered):
     score: float
-    explanation: NotRequired[dict[str, Any]]
+    explanation: NotRequired[Explanation]
 
 
 class Scores(Answered):
     scores: list[float]
 
 
-class Pairs(TimedBody):
-    pairs: list[tuple[Id, Id]] = Field(min_length=1, max_length=limits.ROWS_A_QUERY)
-
-
-class Wanted(TimedBody):
+class RecommendRequest(TimedBody):
     src: Id
     k: Count = 10
     exclude_seen: bool = False
@@ -57,7 +60,7 @@ class Item(TypedDict):
     score: float
 
 
-class Items(Answered):
+class Recommendations(Answered):
     items: list[Item]
     trending: bool
     never_destinations: NotRequired[list[str]]
@@ -67,51 +70,47 @@ class Embedding(Answered):
     embedding: list[float]
 
 
-PAIRS, WANTED = Body(Pairs, examples.PAIRS), Body(Wanted, examples.WANTED)
+SCORE: Body[ScoreRequest] = Body(ScoreRequest, examples.SCORE)
+RECOMMEND: Body[RecommendRequest] = Body(RecommendRequest, examples.RECOMMEND)
 
 
 @router.get("/score")
 async def score(
-    request: Request, src: QueryNode, dst: QueryDestination, time: QueryTime = None, explain: bool = False
+    service: TheService, src: QueryNode, dst: QueryDestination, time: QueryTime = None, explain: bool = False
 ) -> Score:
     """If `src` acts now, the probability that `dst`, and not one random destination, is its partner."""
-    service = service_of(request)
-    (src,), (dst,) = await service.active.read_ids("src", [src]), await service.active.read_ids("dst", [dst])
+    (src,), (dst,) = await read_ids(service.state, "src", [src]), await read_ids(service.state, "dst", [dst])
     if explain:
-        answer, evidence = await explained_score(service.active, src, dst, moment(time))
-        return {"score": answer.values[0][0], **about(answer), "explanation": evidence}
-    answer = await service.queries.ask(link_scores, [src, dst], 2, moment(time))
+        answer, explanation = await explained_score(service.state, src, dst, read_time(time))
+        return {"score": answer.values[0][0], **about(answer), "explanation": explanation}
+    answer = await service.queries.ask(Query("score", [src, dst], 2, read_time(time)))
     note_scores(answer.values[0])
-    return Score(score=answer.values[0][0], time=answer.time, model=answer.build.name.version, cold=answer.cold)
+    return cast(Score, {"score": answer.values[0][0], **about(answer)})
 
 
-@router.post("/score", openapi_extra=PAIRS.openapi())
-async def score_many(request: Request) -> Scores:
-    """The same for many pairs. One source with many candidates is the fastest."""
-    body, active = await PAIRS.read(request), service_of(request).active
-    sources = await active.read_ids("src", [src for src, _ in body.pairs])
-    candidates = await active.read_ids("dst", [dst for _, dst in body.pairs])
-    one_source = len(set(sources)) == 1
-    ids = (
-        [sources[0], *candidates]
-        if one_source
-        else [name for pair in zip(sources, candidates, strict=True) for name in pair]
-    )
-    answer = await service_of(request).queries.ask(link_scores, ids, len(ids) if one_source else 2, body.time)
+@router.post("/score", openapi_extra=SCORE.openapi())
+async def score_many(service: TheService, body: Annotated[ScoreRequest, Depends(SCORE)]) -> Scores:
+    """Score many pairs. One source with many candidates is the fastest."""
+    sources = await read_ids(service.state, "src", [src for src, _ in body.pairs])
+    candidates = await read_ids(service.state, "dst", [dst for _, dst in body.pairs])
+    if len(set(sources)) == 1:
+        query = Query("score", [sources[0], *candidates], 1 + len(candidates), body.time)
+    else:
+        query = Query("score", [name for pair in zip(sources, candidates, strict=True) for name in pair], 2, body.time)
+    answer = await service.queries.ask(query)
     scores = [value for row in answer.values for value in row]
     note_scores(scores)
     return {"scores": scores, **about(answer)}
 
 
-async def _recommend(request: Request, wanted: Wanted) -> Items:
-    service = service_of(request)
-    (src,), deny = await service.active.read_ids("src", [wanted.src]), await service.active.read_ids("dst", wanted.deny)
-    allow = None if wanted.allow is None else await service.active.read_ids("dst", wanted.allow)
+async def _recommend(service: Service, wanted: RecommendRequest) -> Recommendations:
+    (src,), deny = await read_ids(service.state, "src", [wanted.src]), await read_ids(service.state, "dst", wanted.deny)
+    allow = None if wanted.allow is None else await read_ids(service.state, "dst", wanted.allow)
     found = await service.recommender.recommend(
         src, wanted.k, exclude_seen=wanted.exclude_seen, allow=allow, deny=deny, at=wanted.time
     )
     items = [Item(dst=dst, score=score) for dst, score in found.items]
-    answer = Items(items=items, trending=found.trending, time=found.time, model=found.model, cold=found.cold)
+    answer = Recommendations(items=items, trending=found.trending, time=found.time, model=found.model, cold=found.cold)
     if found.never_destinations:
         answer["never_destinations"] = found.never_destinations
     return answer
@@ -119,38 +118,39 @@ async def _recommend(request: Request, wanted: Wanted) -> Items:
 
 @router.get("/recommend")
 async def recommend(
-    request: Request,
+    service: TheService,
     src: QueryNode,
-    k: Annotated[Count, Query()] = 10,
+    k: Annotated[Count, fastapi.Query()] = 10,
     exclude_seen: bool = False,
     allow: QueryIds = None,
     deny: QueryIds = None,
     time: QueryTime = None,
-) -> Items:
+) -> Recommendations:
     """The `k` best destinations. A source that was never seen gets trending ones, and `trending` says so."""
-    active = service_of(request).active
-    allow, deny = await split_lists(active, allow), await split_lists(active, deny)
-    wanted = Wanted(src=src, k=k, exclude_seen=exclude_seen, allow=allow, deny=deny or [])
-    return await _recommend(request, wanted.model_copy(update={"time": moment(time)}))
+    allow, deny = await split_lists(service.state, allow), await split_lists(service.state, deny)
+    wanted = RecommendRequest(src=src, k=k, exclude_seen=exclude_seen, allow=allow, deny=deny or [])
+    return await _recommend(service, wanted.model_copy(update={"time": read_time(time)}))
 
 
-@router.post("/recommend", openapi_extra=WANTED.openapi())
-async def recommend_among(request: Request) -> Items:
-    """The same, for lists that are too long for a URL."""
-    return await _recommend(request, await WANTED.read(request))
+@router.post("/recommend", openapi_extra=RECOMMEND.openapi())
+async def recommend_among(
+    service: TheService, body: Annotated[RecommendRequest, Depends(RECOMMEND)]
+) -> Recommendations:
+    """Recommend with lists that are too long for a URL."""
+    return await _recommend(service, body)
 
 
 @router.get("/embedding")
-async def embedding(request: Request, node: QueryNode, time: QueryTime = None) -> Embedding:
+async def embedding(service: TheService, node: QueryNode, time: QueryTime = None) -> Embedding:
     """The link task's EIE-enhanced embedding. It is comparable only with those of the same version."""
-    service = service_of(request)
-    answer = await service.queries.ask(embeddings, await service.active.read_ids("node", [node]), 1, moment(time))
+    answer = await service.queries.ask(
+        Query("embed", await read_ids(service.state, "node", [node]), 1, read_time(time))
+    )
     return {"embedding": answer.values[0], **about(answer)}
 
 
 @router.get("/neighbourhood")
-async def node_neighbourhood(request: Request, node: QueryNode) -> dict[str, Any]:
+async def node_neighbourhood(service: TheService, node: QueryNode) -> Neighbourhood:
     """A node's activity and its newest partners, each with a few of its own."""
-    active = service_of(request).active
-    (node,) = await active.read_ids("node", [node])
-    return await neighbourhood(active, node, partners=12, beyond=3)
+    (node,) = await read_ids(service.state, "node", [node])
+    return await neighbourhood(service.state, node, partners=12, beyond=3)

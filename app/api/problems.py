@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from app.errors import ServiceError
 from app.events.schema import describe, one_line
-from model.errors import CpdgError
+from model.errors import CpdgError, NoLinksError, QueryError
 
 MEDIA_TYPE = "application/problem+json"
 ERRORS_LISTED = 100
@@ -25,17 +25,30 @@ HEADERS = {
 }
 
 
+class FieldError(TypedDict):
+    field: str
+    error: str
+
+
 class Problem(TypedDict):
     type: str
     title: str
     status: int
     detail: str
-    errors: NotRequired[list[dict[str, str]]]
+    errors: NotRequired[list[FieldError]]
 
 
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"model": Problem, "description": f"An RFC 9457 problem, as {MEDIA_TYPE}"} for status in ("4XX", "5XX")
+    status: {"model": Problem, "description": "An RFC 9457 problem"} for status in ("4XX", "5XX")
 }
+MODEL_STATUS = {QueryError: 422, NoLinksError: 409}  # Any other error of the model's means that it cannot answer now.
+
+
+def describe_in(responses: dict[str, Any]) -> None:
+    """Give the problems among an operation's responses their own media type."""
+    for status in RESPONSES:
+        response = responses[str(status)]
+        response["content"] = {MEDIA_TYPE: next(iter(response["content"].values()))}
 
 
 def problem(status: int, detail: str, headers: dict[str, str] | None = None, **more: Any) -> JSONResponse:
@@ -49,10 +62,12 @@ REFUSALS = (CpdgError, RequestValidationError, ValidationError, HTTPException, C
 
 def problem_of(error: Exception) -> JSONResponse:
     match error:
+        case ServiceError():
+            return problem(error.status, str(error))
         case CpdgError():
-            return problem(error.status if isinstance(error, ServiceError) else 503, str(error))
+            return problem(MODEL_STATUS.get(type(error), 503), str(error))
         case RequestValidationError() | ValidationError():
-            skip = isinstance(error, RequestValidationError)  # its paths begin with "query" or "path"
+            skip = 1 if isinstance(error, RequestValidationError) else 0  # Its paths begin with "query" or "path".
             errors = [{**each, "loc": each["loc"][skip:]} for each in error.errors()[:ERRORS_LISTED]]
             return problem(422, one_line(errors), errors=describe(errors))
         case HTTPException():

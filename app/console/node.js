@@ -21,14 +21,17 @@ const part = (title, outcome, draw) => html`
 
 async function read(id, key) {
   const ask = (path, values) => call(`${path}?${new URLSearchParams(values)}`, key);
-  const around = await ask("neighbourhood", { node: id });
-  return [around, ...(await Promise.allSettled([ask("classify", { node: around.node }), ask("recommend", { src: around.node })]))];
+  const [around, { tasks }] = await Promise.all([ask("neighbourhood", { node: id }), call("status", key)]);
+  const questions = tasks.length ? tasks.map((task) => ({ task })) : [{}]; // With none, the refusal says why.
+  const asked = questions.map((question) => ask("classify", { node: around.node, ...question }));
+  const [offers, ...verdicts] = await Promise.allSettled([ask("recommend", { src: around.node }), ...asked]);
+  return { around, offers, verdicts: verdicts.map((verdict, at) => [tasks[at] ?? "default", verdict]) };
 }
 
 export function NodePage({ id, apiKey }) {
   const { data, error } = usePolling(JSON.stringify([id, apiKey]), () => read(id, apiKey));
   if (!data || error?.status) return html`<div id="node"><h1>${id}</h1>${soft(error ? sentence(error.message) : "Loading…")}</div>`;
-  const [around, verdict, offers] = data;
+  const { around, offers, verdicts } = data;
   const roles = `${counted(around.as_source, "event")} as source and ${count(around.as_destination)} as destination`;
   return html`
     <div id="node">
@@ -38,6 +41,9 @@ export function NodePage({ id, apiKey }) {
     </div>
     <div class="columns ${error ? "outdated" : ""}">
       <section><h2>Recent neighbourhood</h2><${Graph} around=${around} /></section>
-      <div>${part("Class", verdict, classes)}${part("Recommendations", offers, recommendations)}</div>
+      <div>
+        ${verdicts.map(([task, verdict]) => part(task === "default" ? "Class" : `Task ${task}`, verdict, classes))}
+        ${part("Recommendations", offers, recommendations)}
+      </div>
     </div>`;
 }

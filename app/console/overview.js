@@ -13,12 +13,18 @@ const VERSION_HEADINGS = ["Version", "Trained", "Link AUC", "Link AP", "Repeat r
 const isOpen = (job) => ["queued", "running"].includes(job.state);
 const bestRule = (rules) => figure(rules && Math.max(...Object.values(rules).map((rule) => rule.auc ?? 0)));
 
+// A line for each of a version's classifiers.
+function byTask(tasks, draw) {
+  const lines = Object.entries(tasks ?? {}).map(([name, report]) => html`<div>${draw(report, name)}</div>`);
+  return lines.length ? html`<div>${lines}</div>` : html`<span title="No classifier">${figure(null)}</span>`;
+}
+
 function standing(version, status) {
   if (version === status.model && status.applied_offset !== null) return badge("serving");
   return version === status.activated && (status.problem ? badge("cannot serve", "failed") : badge("loading", "running"));
 }
 
-function versionRow({ version, created, metrics: { link, classify } }, status, button) {
+function versionRow({ version, created, metrics: { link, tasks } }, status, button) {
   const cells = [
     [version, " ", standing(version, status)],
     moment(created),
@@ -26,8 +32,8 @@ function versionRow({ version, created, metrics: { link, classify } }, status, b
     figure(link?.ap),
     soft(figure(link?.rules.repeat.ap)),
     soft(figure(link?.rules.popularity.ap)),
-    html`<span title=${classify?.question ?? "No classifier"}>${figure(classify?.auc)}</span>`,
-    soft(bestRule(classify?.rules)),
+    byTask(tasks, ({ question, auc }, name) => html`<span title=${question}>${name !== "default" && `${name} `}${figure(auc)}</span>`),
+    byTask(tasks, ({ rules }) => soft(bestRule(rules))),
     version !== status.activated && button(`Activate ${version}`, `admin/models/${version}/activate`),
   ];
   return [version, cells];

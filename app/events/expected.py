@@ -1,30 +1,65 @@
 """What a version expects of events' features and classes, so that nothing it cannot read passes in silence."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from app import limits
 from app.errors import InvalidError
 from app.events.values import SPACES, loosely, near_miss
-from model.features import FeatureEncoder
+from model.events import DEFAULT_TASK
 from model.numbers import FLAGS, is_missing, read_number
+
+if TYPE_CHECKING:  # It imports Numba, which most commands can do without.
+    from model.description import ModelDescription
 
 FeatureValues = dict[str, float | str | None]
 
 
 @dataclass(frozen=True)
 class Expected:
-    """Empty while no version serves."""
+    """It is empty while no version serves."""
 
     numbers: list[str] = field(default_factory=list)  # the features that must be numbers
     texts: list[str] = field(default_factory=list)  # the features that may be any text
-    classes: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)  # of all its tasks
+    tasks: dict[str, str | None] = field(default_factory=dict)  # for each, whose labels it learns from, if any
     categories: list[str] = field(default_factory=list)  # the features that the log has as text
 
     @classmethod
-    def of(cls, features: FeatureEncoder, classes: list[str]) -> Self:
-        return cls([name for name in features.numbers if name not in features.texts], list(features.texts), classes)
+    def of(cls, model: "ModelDescription") -> Self:
+        features, config = model.features, model.config
+        awaiting = {
+            name: None if config.tasks[name].churn else config.label_source(name) for name in model.untrained_tasks
+        }
+        return cls(
+            numbers=[name for name in features.numbers if name not in features.texts],
+            texts=list(features.texts),
+            classes=[name for task in model.tasks.values() for name in task.classes],
+            tasks=awaiting | {name: task.labels_from for name, task in model.tasks.items()},
+        )
+
+    @cached_property
+    def label_sources(self) -> set[str]:
+        """The tasks whose labels the version learns from."""
+        return set(filter(None, self.tasks.values()))
+
+    def label_task(self, named: str | None) -> str | None:
+        """The task under which the log keeps a label that names this one. None stands for `default`.
+
+        A label that names none is meant for `default`, or else for the one task that takes labels. Raises InvalidError.
+        """
+        if named is not None:
+            task = self.tasks.get(named) or named
+        elif not self.label_sources or DEFAULT_TASK in self.label_sources:
+            task = DEFAULT_TASK
+        elif len(self.label_sources) == 1:
+            (task,) = self.label_sources
+        else:
+            raise InvalidError(f"task: several take labels, so name one of {', '.join(sorted(self.label_sources))}")
+        return None if task == DEFAULT_TASK else task
 
     @cached_property
     def features(self) -> frozenset[str]:
@@ -55,6 +90,11 @@ class Expected:
                 "send a JSON number, or null"
             )
         return number
+
+
+def commonest_features(sample: Iterable[FeatureValues | None]) -> list[str]:
+    counts = Counter(name for features in sample if features for name in features)
+    return [name for name, _ in counts.most_common(limits.FEATURES)]
 
 
 def same_value(one: Any, other: Any) -> bool:

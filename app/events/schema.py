@@ -9,9 +9,12 @@ from typing_extensions import TypedDict
 
 from app import limits
 from app.events.times import parse_past_time
+from model.config import TASK_NAME, TASK_NAME_RULE
+from model.events import TAGS
 from model.numbers import EXACT_DIGITS
 
-USER, ITEM = "user:", "item:"
+# These keys of an event each hold a short text, and are stored in columns of the same names.
+TEXT_KEYS = ("label", "task", *TAGS)
 
 
 def _one_of(message: str, *choices: core.CoreSchema) -> core.CoreSchema:
@@ -60,6 +63,10 @@ Id = Annotated[str, _checked(_one_of(f"must be an integer or {_string}", _name, 
 Class = Annotated[
     str, _checked(_one_of(f"must be an integer, a boolean or {_string}", _name, _whole, _flag, _whole_float))
 ]
+_task_name = core.str_schema(strict=True, pattern=f"^{TASK_NAME}$")
+TaskName = Annotated[
+    str, _checked(core.custom_error_schema(_task_name, "invalid", custom_error_message=TASK_NAME_RULE))
+]
 Moment = Annotated[
     Any,
     _checked(
@@ -81,18 +88,24 @@ Features = Annotated[
 
 @with_config(ConfigDict(extra="forbid"))
 class Event(TypedDict):
+    """An interaction between two nodes. `label` is the source's class just after it, for the `task`."""
+
     src: Id
     dst: NotRequired[Id | None]
     time: NotRequired[PastTime | None]
     id: NotRequired[Id | None]
     features: NotRequired[Features | None]
     label: NotRequired[Class | None]
+    task: NotRequired[TaskName | None]
     field: NotRequired[Id | None]
 
 
 @with_config(ConfigDict(extra="forbid"))
 class PostedLabel(TypedDict):
+    """The class of a node at a time, or of an event's source just after that event."""
+
     label: Class
+    task: NotRequired[TaskName | None]
     node: NotRequired[Id | None]
     time: NotRequired[PastTime | None]
     event: NotRequired[Id | None]
@@ -111,22 +124,6 @@ Label = Annotated[PostedLabel, AfterValidator(_one_subject)]
 
 EVENT = TypeAdapter(Event)
 LABEL: TypeAdapter[PostedLabel] = TypeAdapter(Label)
-
-
-def full_id(name: str, prefix: str, bipartite: bool | None) -> str:
-    """In a bipartite deployment a bare id takes the prefix of its side."""
-    return prefix + name if bipartite and not name.startswith((USER, ITEM)) else name
-
-
-def full_ends(event: Event, bipartite: bool | None) -> tuple[str, str]:
-    """The full ids of its source and its destination. An event with no destination is a self-loop."""
-    src, dst = full_id(event["src"], USER, bipartite), event.get("dst")
-    return src, src if dst is None else full_id(dst, ITEM, bipartite)
-
-
-def other_forms(name: str) -> set[str]:
-    """A full id, and what it would be if the log were made again with or without two kinds of node."""
-    return {name, name.partition(":")[2]} if name.startswith((USER, ITEM)) else {name, USER + name, ITEM + name}
 
 
 def describe(errors: Iterable[Mapping[str, Any]]) -> list[dict[str, str]]:

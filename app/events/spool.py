@@ -1,7 +1,6 @@
 """Gathers a long log into memory-mapped columns, which the system can page out."""
 
 import os
-from dataclasses import replace
 from tempfile import TemporaryFile
 
 import numpy as np
@@ -18,10 +17,11 @@ def _mapped(size: int, kind: type) -> Array:
 
 
 class Spool:
+    """Takes up to `most` events, a chunk at a time. A column that a chunk lacks is missing there."""
+
     def __init__(self, most: int) -> None:
         self.most, self.count = most, 0
         self.whole = Events(_mapped(most, np.int64), _mapped(most, np.int64), _mapped(most, np.int64))
-        self.fields: Array | None = None
 
     def add(self, events: Events) -> None:
         whole, at = self.whole, slice(self.count, self.count + len(events))
@@ -31,14 +31,13 @@ class Spool:
                 whole.numbers[name] = _mapped(self.most, np.float64)
                 whole.numbers[name].fill(np.nan)
             whole.numbers[name][at] = column
-        for name, column in events.texts.items():  # references to shared strings, which cannot be mapped
-            if name not in whole.texts:
-                whole.texts[name] = np.full(len(whole), None)
-            whole.texts[name][at] = column
-        if events.fields is not None:
-            self.fields = np.full(len(whole), None) if self.fields is None else self.fields
-            self.fields[at] = events.fields
+        # Text columns hold references to shared strings, which cannot be mapped.
+        for gathered, added in ((whole.texts, events.texts), (whole.tags, events.tags)):
+            for name, column in added.items():
+                if name not in gathered:
+                    gathered[name] = np.full(len(whole), None)
+                gathered[name][at] = column
         self.count = at.stop
 
     def events(self) -> Events:
-        return replace(self.whole, fields=self.fields)[: self.count]
+        return self.whole[: self.count]

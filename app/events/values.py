@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Literal
 
 from app.errors import InvalidError
+from model.ids import ITEM, USER
 from model.numbers import FLAGS, read_plain
 
-Role = Literal["src", "dst", "node", "id", "event", "label", "field"]
+Role = str  # the key of an event or a label that a value stands under, such as "src" or "label"
 Stored = Callable[[Role, set[str]], set[str]]  # Which of these values the log holds exactly as they are written.
 
 SPACES = " \t\r\n\u00a0"
@@ -16,7 +16,7 @@ PLACEHOLDERS = ("", "null", "nan", "n/a", "#n/a", "\\n")
 # Every value that is read as anything but itself matches this, so a file need only look at those.
 SUSPECT = r"(?i)[.,]0+($|\|)|e\+\d|^(null|nan|na|#?n/a|\\n|true|false)$"
 
-PART = r"(^|\||^user:|^item:){}(?=$|\|)"  # An event's id may join several columns with bars.
+PART = rf"(^|\||^{USER}|^{ITEM}){{}}(?=$|\|)"  # An event's id may join several columns with bars.
 SAVED_AS_FLOAT = re.compile(PART.format(r"(0|-?[1-9]\d{0,255})\.00?"))
 ROUNDED = re.compile(PART.format(r"\d([.,]\d+)?[eE]\+\d\d"))
 LARGEST_EXACT = 2**53  # of the whole numbers that a float holds

@@ -8,7 +8,6 @@ import numpy as np
 
 from app.memory.builds import Build
 from model.events import Events
-from model.state.replay import look
 
 KEPT = 2000
 FEWEST = 20
@@ -23,29 +22,25 @@ class LiveAccuracy:
 
     async def sample(self, build: Build, events: Events) -> None:
         """Only a batch's first event can be scored from the state just before it, and only if it is not a tie."""
-        if (
-            not len(events)
-            or build.predictor.no_links
-            or events.time[0] <= build.position.newest
-            or time.monotonic() < self.sampled + PAUSE_SECONDS
-        ):
+        is_too_soon = time.monotonic() < self.sampled + PAUSE_SECONDS
+        if is_too_soon or not len(events) or build.model.no_links or events.time[0] <= build.position.newest:
             return
-        self.sampled, predictor = time.monotonic(), build.predictor
+        self.sampled = time.monotonic()
         if self.version != build.name.version:
             self.version = build.name.version
             self.scores.clear()
         # As in the version's test, the false destination is any node that has been one.
-        false = self.random.choice(predictor.destinations.numpy())
+        false = self.random.choice(build.graph.trained_destinations())
         if false != events.dst[0]:
             keys = np.array([events.src[0], events.dst[0], false])
-            await build.fetch(keys, predictor.memory.neighbours)
-            view = look(predictor, build.table, build.table.index.find(keys)[None], events.time[:1].copy())
-            self.scores.append(predictor.link(view)[0].tolist())
+            await build.fetch(keys, neighbours=True)
+            self.scores.append(build.graph.score(keys[None], events.time[:1].copy())[0].tolist())
 
     def report(self) -> dict[str, Any]:
-        scores, auc = np.array(list(self.scores)), None
-        if len(scores) >= FEWEST:
-            false = np.sort(scores[:, 1])
-            beaten = np.searchsorted(false, scores[:, 0], "left") + np.searchsorted(false, scores[:, 0], "right")
-            auc = float(beaten.mean() / 2 / len(false))
-        return {"model": self.version, "auc": auc, "events": len(scores)}
+        auc = None
+        if len(self.scores) >= FEWEST:
+            true, false = np.array(list(self.scores)).T
+            false.sort()
+            beaten = (np.searchsorted(false, true, "left") + np.searchsorted(false, true, "right")) / 2
+            auc = float(beaten.mean() / len(false))
+        return {"model": self.version, "auc": auc, "events": len(self.scores)}

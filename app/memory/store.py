@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from xxhash import xxh3_64_intdigest
 
 from app.errors import PassingError
 from app.events.times import is_live
@@ -20,11 +21,11 @@ from app.memory.redis_client import RedisClient
 from model.errors import check_format
 from model.events import Array
 
-FORMAT = 1
+FORMAT = 2
 CLUSTER_PARTITIONS = 16
 RECORDS_A_COMMAND = 2000
 
-HEAD = struct.Struct("<Hqq?")  # format, then a Position
+HEAD = struct.Struct("<HQqq?")  # the format, a hash of the records' layout, and then a Position
 
 # ARGV: epoch, the head expected ("" for none), the new head, then fields and values.
 WRITE = """
@@ -39,21 +40,24 @@ return 'done'
 
 
 class Position(NamedTuple):
+    """How far along the log some memory stands."""
+
     offset: int
     newest: int  # the time of the newest event applied
     live: bool
 
     def after(self, time: int, arrival: int) -> "Position":
-        """With one more event."""
-        return (
-            Position(self.offset + 1, time, is_live(time, arrival))
-            if time > self.newest
-            else self._replace(offset=self.offset + 1)
-        )
+        """The position with one more event."""
+        if time > self.newest:
+            return Position(self.offset + 1, time, is_live(time, arrival))
+        return self._replace(offset=self.offset + 1)
+
+
+UNREAD = Position(-1, 0, False)  # of a build whose store has not been asked yet
 
 
 class UnsoundError(PassingError):
-    """The build's records are gone or out of step, so a new build is needed."""
+    """The build's records are gone, out of step or of another layout, so a new build is needed."""
 
     def __init__(self) -> None:
         super().__init__("node memory is being rebuilt; try again shortly")
@@ -80,17 +84,6 @@ def hash_names(deployment: str, build: str, *, cluster: bool) -> list[str]:
     return [f"cpdg:{deployment}:{{{tag}}}:{build}" for tag in (_cluster_tags() if cluster else ["0"])]
 
 
-def _packed(position: Position | None) -> bytes:
-    return HEAD.pack(FORMAT, *position) if position else b""
-
-
-def _unpacked(head: bytes | None) -> Position:
-    if not head:
-        raise UnsoundError
-    check_format("node memory in Redis", int.from_bytes(head[:2], "little"), FORMAT)
-    return Position(*HEAD.unpack(head)[1:])
-
-
 def _fields(keys: Array) -> list[bytes]:
     return np.ascontiguousarray(keys, "<i8").view("V8").tolist()  # type: ignore[no-any-return]
 
@@ -98,14 +91,28 @@ def _fields(keys: Array) -> list[bytes]:
 class RedisStore:
     def __init__(self, redis: RedisClient, hashes: list[str], record: np.dtype[Any]) -> None:
         self.redis, self.hashes, self.record = redis, hashes, record
+        self.layout = xxh3_64_intdigest(repr(record.descr).encode())
+
+    def _packed(self, position: Position | None) -> bytes:
+        return HEAD.pack(FORMAT, self.layout, *position) if position else b""
+
+    def _unpacked(self, head: bytes | None) -> Position:
+        """Records of an earlier format or another layout are not converted. They are made again from the log."""
+        found = int.from_bytes((head or b"")[:2], "little")
+        check_format("node memory in Redis", found, FORMAT)
+        if not head or found < FORMAT:
+            raise UnsoundError
+        _, layout, *position = HEAD.unpack(head)
+        if layout != self.layout:
+            raise UnsoundError
+        return Position(*position)
 
     def _parts(self, keys: Array) -> Sequence[Array | slice]:
+        """Which of these keys lie in each partition."""
+        if len(self.hashes) == 1:
+            return [slice(None)]
         partition = (keys >> 16) % len(self.hashes)
-        return (
-            [np.flatnonzero(partition == at) for at in range(len(self.hashes))]
-            if len(self.hashes) > 1
-            else [slice(None)]
-        )
+        return [np.flatnonzero(partition == at) for at in range(len(self.hashes))]
 
     async def _each(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         if len(commands) == 1:
@@ -116,7 +123,7 @@ class RedisStore:
         return await self.redis.run(pipeline.execute())  # type: ignore[no-any-return]
 
     async def position(self) -> Position:
-        return _unpacked((await self._each([("HGET", self.hashes[0], b"head")]))[0])
+        return self._unpacked((await self._each([("HGET", self.hashes[0], b"head")]))[0])
 
     async def read(self, keys: Array) -> tuple[Position, Array] | None:
         """The records that exist, and the position that they stand at; or None in the midst of a write."""
@@ -124,16 +131,17 @@ class RedisStore:
         replies = await self._each(
             [("HMGET", name, b"head", *_fields(part)) for name, part in wanted if len(part) or name == self.hashes[0]]
         )
-        positions = {_unpacked(reply[0]) for reply in replies}
+        positions = {self._unpacked(head) for head, *_ in replies}
         if len(positions) > 1:
             return None
-        return positions.pop(), np.frombuffer(b"".join(filter(None, (v for r in replies for v in r[1:]))), self.record)
+        found = b"".join([record for _, *records in replies for record in records if record])
+        return positions.pop(), np.frombuffer(found, self.record)
 
     def _write(
         self, name: str, epoch: int, before: bytes, after: bytes, records: Array, *more: bytes
     ) -> tuple[Any, ...]:
         pairs: list[bytes] = [b""] * (2 * len(records))
-        pairs[::2], pairs[1::2] = _fields(records["traces"]["key"]), records.view(f"V{records.itemsize}").tolist()
+        pairs[::2], pairs[1::2] = _fields(records["history"]["key"]), records.view(f"V{records.itemsize}").tolist()
         return ("EVAL", WRITE, 1, name, epoch, before, after, *pairs, *more)
 
     async def _guarded(self, commands: Sequence[tuple[Any, ...]]) -> None:
@@ -145,7 +153,7 @@ class RedisStore:
 
     async def write(self, epoch: int, before: Position | None, after: Position, records: Array) -> None:
         """Move from one position to the next. Doing it twice is doing it once."""
-        old, new = _packed(before), _packed(after)
+        old, new = self._packed(before), self._packed(after)
         if len(self.hashes) > 1 and old not in (b"", new):
             # Half a batch could not be computed again, so keep the whole where the next updater will find it.
             with contextlib.suppress(UnsoundError):  # the partitions tell a repeat from a loss, below
@@ -157,7 +165,7 @@ class RedisStore:
         whole = records.view(f"V{records.itemsize}")
         first, *rest = (
             self._write(name, epoch, old, new, whole[part].view(self.record))
-            for name, part in zip(self.hashes, self._parts(records["traces"]["key"]), strict=True)
+            for name, part in zip(self.hashes, self._parts(records["history"]["key"]), strict=True)
         )
         if rest:
             await self._guarded(rest)
@@ -169,7 +177,7 @@ class RedisStore:
     async def take_over(self, epoch: int) -> None:
         """Fence off earlier updaters, finish what the last one left half done, and check every partition."""
         (head,) = await self._each([("HGET", self.hashes[0], b"head")])
-        _unpacked(head)
+        self._unpacked(head)
         nothing = np.zeros(0, self.record)
         await self._guarded([self._write(self.hashes[0], epoch, head, head, nothing)])
         (pending,) = await self._each([("HGET", self.hashes[0], b"pending")])
@@ -186,11 +194,12 @@ async def drop_records(redis: RedisClient, hashes: list[str], keys: Sequence[int
 
 
 async def drop_builds(redis: RedisClient, deployment: str, before: int, keep: int | None = None) -> None:
-    """By number, so that a process which wakes from a pause cannot drop a later build than its own."""
+    """Drop the builds below a number. So a process that wakes from a pause cannot drop a later build than its own."""
 
     async def drop() -> None:
         async for name in redis.raw.scan_iter(f"cpdg:{deployment}:*", count=1000):
-            if keep != int(name.rpartition(b".")[2]) < before:
+            number = int(name.rpartition(b".")[2])
+            if number < before and number != keep:
                 await redis.raw.unlink(name)
 
     await redis.run(drop())

@@ -3,8 +3,7 @@
 import numpy as np
 
 from model.events import Array
-from model.state.table import Table
-from model.traces.record import PARTNERS
+from model.inference import GraphState
 
 FOLLOWED = (16, 96)  # nodes whose partners are read, at the second and third hop
 
@@ -21,17 +20,17 @@ class Walk:
     def done(self) -> bool:
         return len(self.reached) > len(FOLLOWED) or not len(self.frontier)
 
-    def step(self, table: Table) -> None:
-        traces, rows = table.traces, table.index.find(self.frontier)
-        real = np.arange(PARTNERS) < traces["distinct"][rows, None]
-        keys, last = traces["partner_key"][rows], np.where(real, traces["partner_last"][rows], np.iinfo(np.int64).min)
-        newer = PARTNERS - 1 - last.argsort(axis=1).argsort(axis=1)
-        weights = self.weights[:, None] / (2 + newer) ** 0.5 / np.sqrt(1 + real.sum(1, keepdims=True))
-        sent_to = real & (traces["partner_count"][rows, :, 1] > 0) | real & (not self.reached)
-        self.reached.append(heaviest(keys[sent_to], weights[sent_to], None))
-        onward = real & (keys != self.source)
-        if len(self.reached) <= len(FOLLOWED):
-            self.frontier, self.weights = heaviest(keys[onward], weights[onward], FOLLOWED[len(self.reached) - 1])
+    def step(self, graph: GraphState) -> None:
+        partners, hop = graph.partners(self.frontier), len(self.reached)
+        listed, keys = partners.listed, partners.key
+        oldest_first = np.where(listed, partners.last, np.iinfo(np.int64).min).argsort(axis=1)
+        newer_partners = keys.shape[1] - 1 - oldest_first.argsort(axis=1)
+        weights = self.weights[:, None] / (2 + newer_partners) ** 0.5 / np.sqrt(1 + listed.sum(1, keepdims=True))
+        offered = listed & (partners.sent > 0) if hop else listed  # Further out, only what a node went to counts.
+        self.reached.append(heaviest(keys[offered], weights[offered], None))
+        if hop < len(FOLLOWED):
+            onward = listed & (keys != self.source)
+            self.frontier, self.weights = heaviest(keys[onward], weights[onward], FOLLOWED[hop])
 
     def found(self) -> Array:
         """The source's own partners first, then the others by the weight that reached them."""

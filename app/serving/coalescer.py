@@ -45,7 +45,11 @@ class Coalescer(Generic[Item, Result]):
                 results = [error] * len(batch)
             self.rows -= rows
             for (_, _, future), result in zip(batch, results, strict=True):
-                if not future.done():
-                    future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
+                if future.done():  # Its client has left.
+                    continue
+                if isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
             await asyncio.sleep(0)
         self.draining = None

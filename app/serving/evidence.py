@@ -1,120 +1,154 @@
 """What the model is shown about a node or a pair, in words that a person can check against the log."""
 
-from typing import Any
+from typing import NotRequired, cast
 
 import numpy as np
-import torch
+from typing_extensions import TypedDict
 
-from app.events.schema import ITEM, USER, full_id
 from app.events.times import iso
-from app.memory.active import Active
-from app.serving.answers import answer, link_scores
-from app.serving.moments import query_time
+from app.memory.state import ServingState
 from app.serving.queries import Answer
-from app.serving.roles import check_meetings, sides_of
+from app.serving.query_time import query_time
+from app.serving.roles import check_meetings, cold_among
 from app.sql import nodes
-from model.backbone.embeddings import AttentionEmbedding
-from model.events import Array, node_keys
-from model.predictor import Predictor
-from model.state.replay import look
-from model.state.table import Table
-from model.traces.record import MOST_BY_ROLE, MOST_MEETINGS, PARTNERS
+from model.events import Array
+from model.ids import node_keys
+from model.inference import GraphState
 
 
-def _activity(node: Any) -> dict[str, Any]:
-    """A count by role stops growing at 2**24, but the total is exact and so makes up for one that has."""
-    total, (received, sent) = int(node["count"]), map(int, node["count_as"])
-    both_stopped = min(received, sent) >= MOST_BY_ROLE
-    if not both_stopped:
-        received, sent = (total - sent, sent) if received > sent else (received, total - received)
-    return {
-        "events": total,
-        "as_source": sent,
-        "as_destination": received,
-        **({"at_least": True} if both_stopped else {}),
-        "first": iso(int(node["first"])) if total else None,
-        "last": iso(int(node["last"])) if total else None,
-    }
+class Counts(TypedDict):
+    at_least: NotRequired[bool]  # If it is set, the counts beside it are lower bounds.
 
 
-def _partners(node: Any) -> dict[int, dict[str, Any]]:
-    """By key, newest first. A count is a lower bound if it is full, or if the partner may have left the list before."""
-    slots = np.argsort(-node["partner_last"][: min(node["distinct"], PARTNERS)], kind="stable")
-    partners = {}
-    for slot in slots:
-        received, sent = node["partner_count"][slot].tolist()
-        meetings = {"sent": sent, "received": received, "last": iso(int(node["partner_last"][slot]))}
-        inexact = max(sent, received) == MOST_MEETINGS or node["distinct"] > PARTNERS
-        partners[int(node["partner_key"][slot])] = meetings | ({"at_least": True} if inexact else {})
-    return partners
+class NodeActivity(Counts):
+    events: int
+    as_source: int
+    as_destination: int
+    first: str | None
+    last: str | None
 
 
-@torch.inference_mode()
-def _attended(predictor: Predictor, table: Table, rows: Array, time: int) -> list[dict[int, float]]:
-    """For each node, the weight that attention gave each recent partner, over heads and repeated events."""
-    encoder = predictor.links.encoder
-    if not isinstance(encoder.embedding, AttentionEmbedding):
-        return [{} for _ in rows]
-    view, attention = look(predictor, table, rows[None], np.array([time])), encoder.embedding.attention
-    weights = attention.weights(attention.queries(encoder.own(view)), view.tokens[0]).mean(1).tolist()
-    attended: list[dict[int, float]] = []
-    for node, shares in zip(table.traces[rows], weights, strict=True):
-        attended.append({})
-        for key, share in zip(
-            node["partner_key"][node["recent_partner"]].tolist()[: node["count"]], shares, strict=False
-        ):
-            attended[-1][key] = attended[-1].get(key, 0) + share
-    return attended
+class Meetings(Counts):
+    sent: int
+    received: int
+    last: str
 
 
-async def explained_score(active: Active, src: str, dst: str, at: int | None) -> tuple[Answer, dict[str, Any]]:
-    keys = node_keys([full_id(src, USER, active.head.bipartite), full_id(dst, ITEM, active.head.bipartite)])
-    async with active.holding(keys) as build:
-        rows, time = active.rows(build, keys), query_time(build, at)
-        check_meetings(build.predictor, active.head.bipartite, [src, dst], sides_of(build.table.traces, rows), 2)
-        score = answer(link_scores, build.predictor, build.table, rows[None], np.array([time])).tolist()
-        records, attended = build.table.traces[rows], _attended(build.predictor, build.table, rows, time)
-    ours, theirs = map(_partners, records)
-    names = await active.read(lambda connection: nodes.names(connection, {*ours, *theirs}))
-    seen_by_them = theirs.get(int(keys[0]))
-    mirrored = seen_by_them and {**seen_by_them, "sent": seen_by_them["received"], "received": seen_by_them["sent"]}
-    accounts = filter(None, [ours.get(int(keys[1])), mirrored] if rows.all() else [])
-    evidence: dict[str, Any] = {
-        "meetings": max(
-            accounts, key=lambda each: (each["sent"] + each["received"], "at_least" not in each), default=None
-        ),
-        "shared_partners": [names[key] for key in ours if key in theirs and key in names],
-    }
-    for side, record, weights in zip(("src", "dst"), records, attended, strict=True):
-        heaviest = sorted(weights.items(), key=lambda item: -item[1])
-        evidence[side] = _activity(record) | {
-            "attended": [{"node": names[k], "weight": w} for k, w in heaviest if k in names]
+class Attended(TypedDict):
+    node: str
+    weight: float
+
+
+class EndOfPair(NodeActivity):
+    attended: list[Attended]
+
+
+class Explanation(TypedDict):
+    meetings: Meetings | None
+    shared_partners: list[str]
+    src: EndOfPair
+    dst: EndOfPair
+
+
+class Partner(Meetings):
+    node: str
+    partners: list[str]
+
+
+class Neighbourhood(NodeActivity):
+    node: str
+    namesake: NotRequired[str]  # the item that has the same bare id as this user
+    partners: list[Partner]
+
+
+def _counts(exact: bool) -> Counts:
+    return {} if exact else {"at_least": True}
+
+
+def _activity(graph: GraphState, keys: Array) -> list[NodeActivity]:
+    return [
+        {
+            "events": each.events,
+            "as_source": each.as_source,
+            "as_destination": each.as_destination,
+            "first": iso(each.first) if each.events else None,
+            "last": iso(each.last) if each.events else None,
+            **_counts(each.exact),
         }
-    cold = [name for name, record in zip((src, dst), records, strict=True) if not record["count"]]
-    return Answer(score, build, iso(time), list(dict.fromkeys(cold))), evidence
+        for each in graph.activity(keys)
+    ]
 
 
-async def neighbourhood(active: Active, name: str, partners: int, beyond: int) -> dict[str, Any]:
-    """A node's activity and newest partners, each with a few of its own."""
-    ids = [full_id(name, prefix, active.head.bipartite) for prefix in (USER, ITEM)]
-    keys = node_keys(ids)
-    async with active.holding(keys, neighbours=False) as build:
-        records = build.table.traces[active.rows(build, keys)]
-        side = int(not records[0]["count"] and records[1]["count"] > 0)
-        near = dict(list(_partners(records[side]).items())[:partners])
-        await build.fetch(near_keys := np.array(list(near), np.int64), 0)
-        further = [list(_partners(record)) for record in build.table.traces[active.rows(build, near_keys)]]
-    further = [[key for key in theirs if key != keys[side]][:beyond] for theirs in further]
-    names = await active.read(
-        lambda connection: nodes.names(connection, {*near, *(key for theirs in further for key in theirs)})
+def _partners(graph: GraphState, keys: Array) -> list[dict[int, Meetings]]:
+    """For each node, its meetings with each of its partners, by key and newest first."""
+    found = []
+    for listed, *columns in zip(*graph.partners(keys), strict=True):
+        rows = zip(*(column[listed].tolist() for column in columns), strict=True)
+        meetings: dict[int, Meetings] = {}
+        for key, last, sent, received, exact in sorted(rows, key=lambda row: -row[1]):
+            meetings[key] = {"sent": sent, "received": received, "last": iso(last), **_counts(exact)}
+        found.append(meetings)
+    return found
+
+
+def _better_account(ours: Meetings | None, theirs: Meetings | None) -> Meetings | None:
+    """Either node may have forgotten some of their meetings, so take the fuller account, from the source's side."""
+    accounts = [ours] if ours else []
+    if theirs:
+        accounts.append({**theirs, "sent": theirs["received"], "received": theirs["sent"]})
+    return max(accounts, key=lambda each: (each["sent"] + each["received"], "at_least" not in each), default=None)
+
+
+async def explained_score(state: ServingState, src: str, dst: str, at: int | None) -> tuple[Answer, Explanation]:
+    ids = state.head.ids
+    keys = node_keys([ids.source(src), ids.destination(dst)])
+    async with state.holding(keys) as build:
+        graph, keys, time = build.graph, state.unless_erased(keys), query_time(build, at)
+        roles = graph.roles(keys).tolist()
+        check_meetings(build.model, ids, [src, dst], roles, 2)
+        score = graph.score(keys[None], np.array([time])).tolist()
+        (ours, theirs), activity, attention = (
+            _partners(graph, keys),
+            _activity(graph, keys),
+            graph.attention(keys, time),
+        )
+    names = await state.database.read(lambda connection: nodes.names(connection, {*ours, *theirs}))
+
+    def end(activity: NodeActivity, weights: dict[int, float]) -> EndOfPair:
+        heaviest_first = sorted(weights.keys() & names.keys(), key=lambda key: -weights[key])
+        return {**activity, "attended": [{"node": names[key], "weight": weights[key]} for key in heaviest_first]}
+
+    (src_key, dst_key), (src_end, dst_end) = keys.tolist(), map(end, activity, attention)
+    explanation = Explanation(
+        meetings=_better_account(ours.get(dst_key), theirs.get(src_key)),
+        shared_partners=[names[key] for key in ours if key in theirs and key in names],
+        src=src_end,
+        dst=dst_end,
     )
-    return {
-        "node": ids[side],
-        **({"namesake": ids[1]} if ids[0] != ids[1] and all(records["count"]) else {}),
-        **_activity(records[side]),
-        "partners": [
-            {"node": names[key], **meetings, "partners": [names[other] for other in theirs if other in names]}
-            for (key, meetings), theirs in zip(near.items(), further, strict=True)
-            if key in names
-        ],
-    }
+    return Answer(score, build, iso(time), cold_among([src, dst], roles)), explanation
+
+
+async def neighbourhood(state: ServingState, name: str, partners: int, beyond: int) -> Neighbourhood:
+    """A node's activity and its newest `partners`, each with up to `beyond` of its own."""
+    as_user, as_item = state.head.ids.source(name), state.head.ids.destination(name)
+    keys = node_keys([as_user, as_item])
+    async with state.holding(keys, neighbours=False) as build:
+        keys = state.unless_erased(keys)
+        is_user, is_item = build.graph.roles(keys) > 0
+        node, key = (as_item, keys[1:]) if is_item and not is_user else (as_user, keys[:1])
+        (activity,), (all_near,) = _activity(build.graph, key), _partners(build.graph, key)
+        near = np.array(list(all_near)[:partners], np.int64)
+        await build.fetch(near, neighbours=False)
+        around = _partners(build.graph, state.unless_erased(near))
+    further = [[other for other in theirs if other != key[0]][:beyond] for theirs in around]
+    wanted = set(near.tolist()).union(*further)
+    names = await state.database.read(lambda connection: nodes.names(connection, wanted))
+    shown: list[Partner] = [
+        {"node": names[partner], **all_near[partner], "partners": [names[other] for other in theirs if other in names]}
+        for partner, theirs in zip(near.tolist(), further, strict=True)
+        if partner in names
+    ]
+    found = cast(Neighbourhood, {"node": node, **activity, "partners": shown})
+    if is_user and is_item and as_user != as_item:
+        found["namesake"] = as_item
+    return found

@@ -12,6 +12,7 @@ from app import limits
 from app.errors import OverloadedError, ServiceError, TooSlowError
 from app.events.lines import Line, numbered_lines
 from app.events.schema import EVENT, Event, PostedLabel, one_line
+from app.memory.state import ServingState
 from app.memory.updater import Updater
 from app.serving.coalescer import Coalescer
 from app.sql.append import Batch, Receipt, append_events
@@ -36,112 +37,115 @@ class Stored(TypedDict):
     dry_run: NotRequired[bool]
     erased: NotRequired[int]  # left out, as they are from before their node was erased
     unknown_features: NotRequired[list[str]]  # stored, but not read by the serving version
+    unknown_tasks: NotRequired[list[str]]  # Their labels are stored, but the serving version has no such task.
 
 
-class Manner(NamedTuple):
+class IngestOptions(NamedTuple):
     allow_gap: bool
     dry_run: bool
 
 
 class Ingest:
-    def __init__(self, updater: Updater) -> None:
-        self.updater, self.active, self.streams = updater, updater.active, 0
+    """Concurrent requests are committed as a group, and each then waits until the updater has applied its part."""
+
+    def __init__(self, state: ServingState, updater: Updater) -> None:
+        self.state, self.updater, self.streams = state, updater, 0
         self.commits = Coalescer(self._commit, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
         self.label_commits = Coalescer(self._commit_labels, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
 
     async def _commit(self, batches: list[Batch], *, commit: bool = True) -> list[Receipt]:
-        bipartite = self.active.settings.bipartite
-        receipts = await self.active.write(
+        bipartite = self.state.settings.bipartite
+        receipts = await self.state.database.write(
             lambda connection: append_events(connection, batches, bipartite), commit=commit
         )
         if commit:
             ACCEPTED_EVENTS.inc(sum(receipt.accepted for receipt in receipts))
-            self.updater.wake.set()
+            self.updater.wake()
         return receipts
 
-    async def _append(self, batch: Batch, manner: Manner) -> Receipt:
-        if manner.dry_run:
+    async def _append(self, batch: Batch, options: IngestOptions) -> Receipt:
+        if options.dry_run:
             return (await self._commit([batch], commit=False))[0]
         return await self.commits.submit(batch, len(batch.events))
 
-    async def _stored(self, receipt: Receipt, rejected: list[Rejection], total: int, manner: Manner) -> Stored:
+    async def _stored(self, receipt: Receipt, rejected: list[Rejection], total: int, options: IngestOptions) -> Stored:
         stored = Stored(
             accepted=receipt.accepted,
             duplicates=receipt.duplicates,
             rejected=rejected[: limits.REJECTIONS_LISTED],
             rejected_total=total,
-            offset=self.active.head.offset if manner.dry_run else receipt.offset,
-            applied=not manner.dry_run and await self.updater.applied(receipt.offset),
+            offset=self.state.head.offset if options.dry_run else receipt.offset,
+            applied=not options.dry_run and await self.updater.wait_until_applied(receipt.offset),
         )
-        if manner.dry_run:
+        if options.dry_run:
             stored["dry_run"] = True
         if receipt.erased:
             stored["erased"] = receipt.erased
         if receipt.unknown_features:
             stored["unknown_features"] = sorted(receipt.unknown_features)[: limits.FEATURES]
+        if receipt.unknown_tasks:
+            stored["unknown_tasks"] = sorted(receipt.unknown_tasks)[: limits.FEATURES]
         return stored
 
-    async def _with_refusals(self, receipt: Receipt, manner: Manner) -> Stored:
+    async def _with_refusals(self, receipt: Receipt, options: IngestOptions) -> Stored:
         rejected = [Rejection(line=position + 1, error=str(error)) for position, error in receipt.refused]
-        return await self._stored(receipt, rejected, len(rejected), manner)
+        return await self._stored(receipt, rejected, len(rejected), options)
 
-    async def events(self, events: Sequence[Event], manner: Manner) -> Stored:
+    async def events(self, events: Sequence[Event], options: IngestOptions) -> Stored:
         """All or nothing. A dry run lists what would be refused."""
-        receipt = await self._append(Batch(events, allow_gap=manner.allow_gap), manner)
-        if receipt.refused and not manner.dry_run:
+        receipt = await self._append(Batch(events, allow_gap=options.allow_gap), options)
+        if receipt.refused and not options.dry_run:
             position, error = receipt.refused[0]
-            raise type(error)(f"{f'[{position}].' if len(events) > 1 else ''}{error}. Nothing was stored")
-        return await self._with_refusals(receipt, manner)
+            which = f"[{position}]." if len(events) > 1 else ""
+            raise type(error)(f"{which}{error}. Nothing was stored")
+        return await self._with_refusals(receipt, options)
 
-    async def stream(self, chunks: AsyncIterator[bytes], manner: Manner) -> Stored:
+    async def stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> Stored:
         """NDJSON. Open streams have a limit of their own, so that they cannot crowd out other requests."""
         if self.streams >= limits.STREAMS_AT_ONCE:
             raise OverloadedError(f"{limits.STREAMS_AT_ONCE} streams are open already; try again shortly, or send JSON")
         self.streams += 1
         try:
-            return await self._stream(_until_idle(chunks), manner)
+            return await self._stream(_until_idle(chunks), options)
         finally:
             self.streams -= 1
 
-    async def _stream(self, chunks: AsyncIterator[bytes], manner: Manner) -> Stored:
+    async def _stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> Stored:
         """Each chunk's lines are stored before the next is read, and a bad line is skipped alone."""
-        total, refused, next_line = Receipt(offset=self.active.head.offset), 0, 1
+        total, refused, next_line = Receipt(offset=self.state.head.offset), 0, 1
         rejected: list[Rejection] = []
         try:
             async for lines in numbered_lines(chunks, limits.LINE_BYTES):
                 events, problems = _parsed(lines)
                 if events:
-                    if not manner.dry_run:  # Stay close to the updater, so that a fast sender holds up no one else.
-                        await self.updater.applied(total.offset - EVENTS_A_COMMIT)
-                    numbers, batch = (
-                        list(events),
-                        Batch(list(events.values()), atomic=False, allow_gap=manner.allow_gap),
-                    )
-                    total.add(receipt := await self._append(batch, manner))
+                    if not options.dry_run:  # Stay close to the updater, so that a fast sender holds up no one else.
+                        await self.updater.wait_until_applied(total.offset - EVENTS_A_COMMIT)
+                    batch = Batch(list(events.values()), atomic=False, allow_gap=options.allow_gap)
+                    receipt, numbers = await self._append(batch, options), list(events)
+                    total.add(receipt)
                     problems += [Rejection(line=numbers[at], error=str(error)) for at, error in receipt.refused]
                 refused, next_line = refused + len(problems), lines[-1][0] + 1 if lines else next_line
-                rejected = (rejected + sorted(problems, key=lambda problem: problem["line"]))[
-                    : limits.REJECTIONS_LISTED
-                ]
+                rejected += sorted(problems, key=lambda problem: problem["line"])
+                del rejected[limits.REJECTIONS_LISTED :]
         except ServiceError as error:
             stored = f"{total.accepted} events were stored: send again from line {next_line}"
-            raise type(error)(f"{error}. {'Nothing was stored' if manner.dry_run else stored}") from None
-        return await self._stored(total, rejected, refused, manner)
+            raise type(error)(f"{error}. {'Nothing was stored' if options.dry_run else stored}") from None
+        return await self._stored(total, rejected, refused, options)
 
     async def _commit_labels(
-        self, requests: list[tuple[Sequence[PostedLabel], Manner]], *, commit: bool = True
+        self, requests: list[tuple[Sequence[PostedLabel], IngestOptions]], *, commit: bool = True
     ) -> list[Receipt]:
         def append(connection: Connection) -> list[Receipt]:
-            return [append_labels(connection, labels, allow_gap=manner.allow_gap) for labels, manner in requests]
+            return [append_labels(connection, labels, allow_gap=options.allow_gap) for labels, options in requests]
 
-        return await self.active.write(append, commit=commit)
+        return await self.state.database.write(append, commit=commit)
 
-    async def labels(self, labels: Sequence[PostedLabel], manner: Manner) -> Stored:
-        if manner.dry_run:
-            (receipt,) = await self._commit_labels([(labels, manner)], commit=False)
+    async def labels(self, labels: Sequence[PostedLabel], options: IngestOptions) -> Stored:
+        if options.dry_run:
+            (receipt,) = await self._commit_labels([(labels, options)], commit=False)
         else:
-            receipt = await self.label_commits.submit((labels, manner), len(labels))
-        return await self._with_refusals(receipt, manner)
+            receipt = await self.label_commits.submit((labels, options), len(labels))
+        return await self._with_refusals(receipt, options)
 
 
 async def _until_idle(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

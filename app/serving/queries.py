@@ -1,41 +1,49 @@
 """Answers concurrent queries with one read of the store and one forward pass."""
 
-import contextlib
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from app import limits
-from app.errors import ServiceError
-from app.events.schema import ITEM, USER, full_id
 from app.events.times import iso
-from app.memory.active import Active
 from app.memory.builds import Build
-from app.serving.answers import Reader, answer, class_probabilities, link_scores
+from app.memory.state import ServingState
 from app.serving.coalescer import Coalescer
-from app.serving.moments import query_time
-from app.serving.roles import check_meetings, check_subjects, sides_of
+from app.serving.query_time import query_time
+from app.serving.roles import check_meetings, check_subjects, cold_among
 from app.serving.waiting import WaitingLabels
 from app.telemetry import COLD_NODES, QUERIED_NODES
-from model.events import node_keys
-from model.labels.known import assumed_delay, counting
+from model.errors import CpdgError
+from model.events import Array
+from model.ids import node_keys
+from model.inference import NEVER_SEEN
 
 NODES_A_BATCH = 2000
 
 
 class Query(NamedTuple):
-    reader: Reader
-    ids: list[str]  # row after row, each a source and then its candidates
-    width: int
+    method: Literal["score", "classify", "embed"]  # of GraphState
+    names: list[str]  # row after row, each a source and then its candidates
+    width: int  # of a row
     time: int | None
+    task: str | None = None
 
 
 class Answer(NamedTuple):
-    values: list[list[float]]
+    values: list[list[float]]  # for each row of the query
     build: Build
     time: str
     cold: list[str]
+
+
+class Group(NamedTuple):
+    """What queries must have in common to share a forward pass."""
+
+    method: str
+    width: int
+    task: str | None
+    time: int | None  # It matters only where waiting labels are counted up to it.
 
 
 class Admitted(NamedTuple):
@@ -43,70 +51,75 @@ class Admitted(NamedTuple):
 
     number: int  # in its batch
     time: int
-    rows: list[int]
+    keys: list[int]
     cold: list[str]
 
 
 class Queries:
-    def __init__(self, active: Active) -> None:
-        self.active, self.waiting = active, WaitingLabels(active)
-        self.batches = Coalescer(self._answer, NODES_A_BATCH, limits.ROWS_WAITING)
+    def __init__(self, state: ServingState) -> None:
+        self.state, self.waiting = state, WaitingLabels(state.database)
+        self.batches = Coalescer(self._answer_batch, NODES_A_BATCH, limits.ROWS_WAITING)
 
-    async def ask(self, reader: Reader, ids: list[str], width: int, time: int | None) -> Answer:
-        return await self.batches.submit(Query(reader, ids, width, time), len(ids))
+    async def ask(self, query: Query) -> Answer:
+        return await self.batches.submit(query, len(query.names))
 
-    async def _answer(self, queries: list[Query]) -> list[Answer | Exception]:
-        bipartite = self.active.head.bipartite
+    async def _answer_batch(self, queries: list[Query]) -> list[Answer | Exception]:
+        ids = self.state.head.ids
         keys = node_keys(
-            full_id(name, ITEM if at % query.width else USER, bipartite)
+            ids.destination(name) if at % query.width else ids.source(name)
             for query in queries
-            for at, name in enumerate(query.ids)
+            for at, name in enumerate(query.names)
         )
         results: dict[int, Answer | Exception] = {}
-        # One pass serves all the queries of a kind, but for those that count waiting labels up to their own time.
-        groups: dict[tuple[Reader, int, int | None], list[Admitted]] = defaultdict(list)
-        async with self.active.holding(keys) as build:
-            found = self.active.rows(build, keys)
-            rows, sides = found.tolist(), sides_of(build.table.traces, found)
-            default, waits, end = query_time(build, None), counts_waiting_labels(build), 0
-            for number, (reader, ids, width, asked) in enumerate(queries):
-                own = slice(end, end := end + len(ids))
+        groups: dict[Group, list[Admitted]] = defaultdict(list)
+        async with self.state.holding(keys) as build:
+            keys = self.state.unless_erased(keys)
+            all_keys, all_roles = keys.tolist(), build.graph.roles(keys).tolist()
+            default_time, end = query_time(build, None), 0
+            for number, query in enumerate(queries):
+                start, end = end, end + len(query.names)
+                roles = all_roles[start:end]
                 try:
-                    time = default if asked is None else query_time(build, asked)
-                    if reader is link_scores:
-                        check_meetings(build.predictor, bipartite, ids, sides[own], width)
-                    elif reader is class_probabilities:
-                        check_subjects(build.predictor, bipartite, ids, sides[own])
-                except ServiceError as error:
+                    time = default_time if query.time is None else query_time(build, query.time)
+                    group = self._check(build, query, roles, time)
+                    groups[group].append(Admitted(number, time, all_keys[start:end], cold_among(query.names, roles)))
+                except CpdgError as error:
                     results[number] = error
-                    continue
-                cold = list(dict.fromkeys(name for name, side in zip(ids, sides[own], strict=True) if not side))
-                until = time if waits and reader is class_probabilities else None
-                groups[reader, width, until].append(Admitted(number, time, rows[own], cold))
             for group, members in groups.items():
                 try:
-                    results |= await self._answer_group(build, *group, members)
-                except ServiceError as error:
+                    results |= await self._answer_group(build, group, members)
+                except CpdgError as error:
                     results |= {member.number: error for member in members}
-        QUERIED_NODES.inc(len(sides))
-        COLD_NODES.inc(sides.count(0))
+        QUERIED_NODES.inc(len(all_roles))
+        if cold := all_roles.count(NEVER_SEEN):
+            COLD_NODES.inc(cold)
         return [results[number] for number in range(len(queries))]
 
-    async def _answer_group(
-        self, build: Build, reader: Reader, width: int, until: int | None, members: list[Admitted]
-    ) -> dict[int, Answer]:
-        nodes = np.array([row for member in members for row in member.rows], np.int64).reshape(-1, width)
-        times = np.array([member.time for member in members for _ in member.rows[::width]], np.int64)
-        due = None if until is None else await self.waiting.due(build, until)
-        with counting(build.predictor, build.table, due) if due else contextlib.nullcontext():
-            values, end = answer(reader, build.predictor, build.table, nodes, times).tolist(), 0
-        return {
-            number: Answer(values[end : (end := end + len(rows) // width)], build, iso(time), cold)
-            for number, time, rows, cold in members
-        }
+    def _check(self, build: Build, query: Query, roles: list[int], time: int) -> Group:
+        """Refuse a query that the model cannot answer, or else return its group."""
+        if query.method == "classify":
+            task = build.model.task(query.task)
+            check_subjects(task, self.state.head.ids, query.names, roles)
+            return Group(query.method, 1, task.name, time if task.has_waiting_labels and not task.at_event else None)
+        if query.method == "score":
+            check_meetings(build.model, self.state.head.ids, query.names, roles, query.width)
+        return Group(query.method, query.width, None, None)
 
+    async def _answer_group(self, build: Build, group: Group, members: list[Admitted]) -> dict[int, Answer]:
+        keys = np.array([key for member in members for key in member.keys], np.int64).reshape(-1, group.width)
+        times = np.array([member.time for member in members for _ in member.keys[:: group.width]], np.int64)
+        values, answers, end = (await self._forward(build, group, keys, times)).tolist(), {}, 0
+        for member in members:
+            start, end = end, end + len(member.keys) // group.width
+            answers[member.number] = Answer(values[start:end], build, iso(member.time), member.cold)
+        return answers
 
-def counts_waiting_labels(build: Build) -> bool:
-    """A question about a node's newest event is answered as of the log's newest, when no label is overdue."""
-    question = build.predictor.question
-    return bool(question and not question.at_event and assumed_delay(build.predictor) is not None)
+    async def _forward(self, build: Build, group: Group, keys: Array, times: Array) -> Array:
+        if group.method == "score":
+            return build.graph.score(keys, times)
+        if group.method == "embed":
+            return build.graph.embed(keys, times)
+        waiting = (
+            {} if group.time is None else await self.waiting.up_to(build, build.model.task(group.task), group.time)
+        )
+        return build.graph.classify(keys, group.task, times, waiting)

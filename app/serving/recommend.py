@@ -9,17 +9,16 @@ import numpy as np
 from sqlalchemy import Connection
 
 from app import limits
-from app.events.schema import ITEM, USER, full_id
 from app.events.times import iso
-from app.memory.active import Active
-from app.memory.builds import Build
-from app.serving.answers import answer, link_scores
+from app.memory.state import ServingState
 from app.serving.candidates import Walk, first_distinct, trending
-from app.serving.moments import query_time
-from app.serving.roles import check_meetings, require_links, sides_of
+from app.serving.query_time import query_time
+from app.serving.roles import check_meetings, cold_among
 from app.serving.seen import Seen
 from app.sql import nodes
-from model.events import NOTHING, Array, node_keys
+from model.events import NOTHING, Array
+from model.ids import node_keys
+from model.inference import DESTINATION
 
 NEARBY = 300
 TRENDING = 300
@@ -52,34 +51,35 @@ def shortlist(nearby: Array, popular: Array, barred: Array, k: int) -> Array:
 
 
 class Recommender:
-    def __init__(self, active: Active) -> None:
-        self.active, self.seen = active, Seen(active)
-        self._popular, self._as_of, self._read = NOTHING, (-1, -1), 0.0
+    def __init__(self, state: ServingState) -> None:
+        self.state, self.seen = state, Seen(state.database)
+        self._popular = NOTHING
+        self._erasures, self._offset, self._read_at = -1, -1, 0.0  # as of when it was read
         self._reading = asyncio.Lock()
 
     async def _trending(self) -> Array:
         """A small log is read again after each change. A large one hardly changes from one second to the next."""
         async with self._reading:
-            head = self.active.head
-            now = (head.erasures, max(head.offset, self.active.require().position.offset))
-            lately = (
-                time.monotonic() < self._read + TREND_SECONDS and now[0] == self._as_of[0] and now[1] > TREND_EVENTS
+            erasures, offset = (
+                self.state.head.erasures,
+                max(self.state.head.offset, self.state.require().position.offset),
             )
-            if now != self._as_of and not lately:
-                self._popular, self._as_of = await self.active.read(popular_destinations), now
-                self._read = time.monotonic()
+            is_recent = offset > TREND_EVENTS and time.monotonic() < self._read_at + TREND_SECONDS
+            if erasures != self._erasures or (offset != self._offset and not is_recent):
+                self._popular = await self.state.database.read(popular_destinations)
+                self._erasures, self._offset, self._read_at = erasures, offset, time.monotonic()
             return self._popular
 
-    async def _candidates(
-        self, build: Build, source: Array, own: Array | None, popular: Array, barred: Array, k: int
-    ) -> Array:
-        """`own` are all the source's destinations, or None for a hub."""
-        walk, known = Walk(int(source[0])), build.table.traces["count"][self.active.rows(build, source)[0]]
-        while known and not walk.done:
-            await build.fetch(walk.frontier, 0)
-            walk.step(build.table)
+    async def _shortlist(self, source: Array, own: Array | None, barred: Array, k: int) -> Array:
+        """The destinations near the source, and then popular ones. `own` are all that it has met, or None for a hub."""
+        popular, walk = await self._trending(), Walk(int(source[0]))
+        async with self.state.holding(source) as build:
+            is_known = build.graph.roles(self.state.unless_erased(source)).any()
+            while is_known and not walk.done:
+                await build.fetch(walk.frontier, neighbours=False)
+                walk.step(build.graph)
         few = NOTHING if own is None or len(own) > NEARBY else own
-        return shortlist(np.concatenate([few, walk.found() if known else NOTHING]), popular, barred, k)
+        return shortlist(np.concatenate([few, walk.found() if is_known else NOTHING]), popular, barred, k)
 
     async def _new_to_a_hub(self, source: int, candidates: Array, barred: Array, k: int) -> Array:
         """Where it has met nearly all that is near or popular, other destinations fill the list."""
@@ -90,53 +90,52 @@ class Recommender:
         others = others[~np.isin(others, np.append(barred, candidates))]
         return np.append(keys, await self.seen.unmet(source, others, max(TRENDING, 2 * k)))
 
+    async def _candidates(
+        self, source: Array, allowed: Array | None, denied: Array, k: int, exclude_seen: bool
+    ) -> Array:
+        key = int(source[0])
+        own = await self.seen.destinations(key) if allowed is None or exclude_seen else NOTHING
+        barred = np.concatenate(
+            [denied, source, self.state.erased, own if exclude_seen and own is not None else NOTHING]
+        )
+        needs_the_log = exclude_seen and own is None  # A hub has met too many to bar them beforehand.
+        if allowed is not None:
+            keys = np.setdiff1d(allowed, barred)
+            return await self.seen.unmet(key, keys, len(keys)) if needs_the_log else keys
+        keys = await self._shortlist(source, own, barred, k)
+        return await self._new_to_a_hub(key, keys, barred, k) if needs_the_log else keys
+
     async def recommend(
         self, src: str, k: int, *, exclude_seen: bool, allow: Sequence[str] | None, deny: Sequence[str], at: int | None
     ) -> Recommended:
-        active, bipartite = self.active, self.active.head.bipartite
-        require_links(active.require().predictor)
-        source = node_keys([full_id(src, USER, bipartite)])
-        allowed, denied = (node_keys(full_id(name, ITEM, bipartite) for name in names) for names in (allow or (), deny))
-        own = await self.seen.destinations(int(source[0])) if allow is None or exclude_seen else NOTHING
-        barred = np.concatenate([denied, source, active.erased, own if exclude_seen and own is not None else NOTHING])
-        popular = await self._trending() if allow is None else NOTHING
+        state, ids = self.state, self.state.head.ids
+        state.require().graph.require_links()
+        source, filtered = node_keys([ids.source(src)]), [*(allow or ()), *deny]
+        filtered_keys = node_keys(map(ids.destination, filtered))
+        allowed, denied = np.split(filtered_keys, [len(allow or ())])
+        keys = await self._candidates(source, None if allow is None else allowed, denied, k, exclude_seen)
 
-        keys = np.setdiff1d(allowed, barred)
-        if allow is None:
-            async with active.holding(source) as build:
-                keys = await self._candidates(build, source, own, popular, barred, k)
-        if exclude_seen and own is None and allow is None:
-            keys = await self._new_to_a_hub(int(source[0]), keys, barred, k)
-        elif exclude_seen and own is None:
-            keys = await self.seen.unmet(int(source[0]), keys, len(keys))
-
-        async with active.holding(source) as build:
-            predictor, moment = build.predictor, query_time(build, at)
-            (side,) = sides_of(build.table.traces, active.rows(build, source))
-            check_meetings(predictor, bipartite, [src], [side], 1)
-            await build.fetch(np.append(source, keys), predictor.memory.neighbours)
-            rows = active.rows(build, keys)
-            offered = build.table.traces["count_as"][rows, 0] > 0
-            withheld, keys, rows = keys[~offered], keys[offered], np.append(active.rows(build, source), rows[offered])
+        async with state.holding(source) as build:
+            moment, shown = query_time(build, at), state.unless_erased(source)
+            roles = build.graph.roles(shown).tolist()
+            check_meetings(build.model, ids, [src], roles, 1)
+            await build.fetch(np.append(source, keys), neighbours=True)
+            offered = (build.graph.roles(state.unless_erased(keys)) & DESTINATION) > 0
+            withheld, keys = set(keys[~offered].tolist()), keys[offered]
             scores = (
-                answer(link_scores, predictor, build.table, rows[None], np.array([moment]))[0]
-                if len(keys)
-                else np.zeros(0)
+                build.graph.score(np.append(shown, keys)[None], np.array([moment]))[0] if len(keys) else np.zeros(0)
             )
 
         best = np.argsort(-scores, kind="stable")[:k]
-        filtered = dict(zip([*(allow or ()), *deny], np.append(allowed, denied).tolist(), strict=True))
-        names = await active.read(
-            lambda connection: nodes.names(connection, {*keys[best].tolist(), *filtered.values()})
-        )
-        items = [
-            (names[key], score)
-            for key, score in zip(keys[best].tolist(), scores[best].tolist(), strict=True)
-            if key in names
-        ]
-        cold = [src] * (not side) + [name for name, key in filtered.items() if key not in names]
-        not_offered = names.keys() & set(withheld.tolist())
-        never_destinations = [name for name, key in filtered.items() if key in not_offered]
+        ranked = dict(zip(keys[best].tolist(), scores[best].tolist(), strict=True))
+        key_of = dict(zip(filtered, filtered_keys.tolist(), strict=True))
+        names = await state.database.read(lambda connection: nodes.names(connection, {*ranked, *key_of.values()}))
+        cold_source = cold_among([src], roles)
         return Recommended(
-            items, iso(moment), build.name.version, not side, list(dict.fromkeys(cold)), never_destinations
+            items=[(names[key], score) for key, score in ranked.items() if key in names],
+            time=iso(moment),
+            model=build.name.version,
+            trending=bool(cold_source),
+            cold=list(dict.fromkeys(cold_source + [name for name, key in key_of.items() if key not in names])),
+            never_destinations=[name for name, key in key_of.items() if key in names and key in withheld],
         )

@@ -7,8 +7,8 @@ import numpy as np
 from sqlalchemy import Connection
 
 from app import limits
-from app.memory.active import Active
 from app.sql import nodes
+from app.sql.async_database import AsyncDatabase
 from model.events import NOTHING, Array
 
 EVENTS_READ = 5000
@@ -17,13 +17,13 @@ SPARE = 4 * limits.RECOMMENDATIONS
 
 
 class Seen:
-    def __init__(self, active: Active) -> None:
-        self.active = active
+    def __init__(self, database: AsyncDatabase) -> None:
+        self.database = database
         self._unmet: OrderedDict[int, tuple[float, int, Array]] = OrderedDict()
 
     async def destinations(self, source: int) -> Array | None:
         """All of them; or None for a hub, which has too many events to read."""
-        met = await self.active.read(lambda connection: nodes.destinations_of(connection, source, EVENTS_READ))
+        met = await self.database.read(lambda connection: nodes.destinations_of(connection, source, EVENTS_READ))
         return np.unique(met) if len(met) < EVENTS_READ else None
 
     async def unmet(self, source: int, candidates: Array, wanted: int) -> Array:
@@ -37,13 +37,13 @@ class Seen:
                 start, size = start + size, 2 * size
             return found
 
-        return await self.active.read(check)
+        return await self.database.read(check)
 
     async def likely_unmet(self, source: int, denied: int) -> Array:
         """Destinations that a hub had not met a moment ago. Finding them can take a pass over the whole catalogue."""
         read, limit, found = self._unmet.get(source, (0.0, 0, NOTHING))
         if time.monotonic() > read + KEPT_SECONDS or len(found) == limit < SPARE + denied:
-            found = await self.active.read(
+            found = await self.database.read(
                 lambda connection: nodes.unmet_destinations(connection, source, SPARE + denied)
             )
             self._unmet[source] = time.monotonic(), SPARE + denied, found

@@ -1,27 +1,40 @@
-"""The labels that memory does not count yet, but whose delay has run out by the time of a query."""
+"""Reads the labels that memory does not count yet, but whose delay has run out by the time of a query."""
 
-from app.memory.active import Active
-from app.memory.builds import Build, read_falling_due
+from typing import NamedTuple
+
+from app.memory.builds import Build, BuildName
+from app.memory.changes import read_falling_due
+from app.memory.store import Position
+from app.sql.async_database import AsyncDatabase
+from model.description import TaskSpec
 from model.events import SECOND, Labels
-from model.labels.known import assumed_delay, in_effect
 
 READ_AHEAD = 600 * SECOND
 
 
-class WaitingLabels:
-    def __init__(self, active: Active) -> None:
-        self.active = active
-        self._read: tuple[object, int, Labels] | None = None  # for a build at an offset, up to a time
+class _Read(NamedTuple):
+    build: BuildName
+    position: Position
+    until: int
+    labels: Labels
 
-    async def due(self, build: Build, time: int) -> Labels | None:
-        """Hold the build while asking. None means that there are none."""
-        predictor, position = build.predictor, build.position
-        if assumed_delay(predictor) is None or time <= position.newest:
-            return None
-        if not self._read or self._read[0] != (build.name, position) or self._read[1] < time:
+
+class WaitingLabels:
+    """It reads a little ahead, so that a quiet log is not read again for each query."""
+
+    def __init__(self, database: AsyncDatabase) -> None:
+        self.database = database
+        self._by_task: dict[str, _Read] = {}
+
+    async def up_to(self, build: Build, task: TaskSpec, time: int) -> dict[str, Labels]:
+        """The labels in the form that GraphState takes as `waiting`. Hold the build while asking."""
+        position, last = build.position, self._by_task.get(task.name)
+        if not task.has_waiting_labels or time <= position.newest:
+            return {}
+        if not last or (last.build, last.position) != (build.name, position) or last.until < time:
             until = time + READ_AHEAD
-            labels = await self.active.read(
-                lambda connection: read_falling_due(connection, predictor, position.offset, position.newest, until)
+            labels = await self.database.read(
+                lambda connection: read_falling_due(connection, task, position.offset, position.newest, until)
             )
-            self._read = (build.name, position), until, labels
-        return in_effect(predictor, self._read[2], time) or None
+            last = self._by_task[task.name] = _Read(build.name, position, until, labels)
+        return {task.name: last.labels}

@@ -1,27 +1,25 @@
-"""Classifies an event's source as if the event had happened. It works on copies, so nothing is stored."""
+"""Classifies an event's source as if the event had happened. Nothing is stored."""
 
 from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from app.events.columns import to_dataset
 from app.events.expected import Expected, FeatureValues
 from app.events.schema import Event
 from app.events.times import iso, now
 from app.events.values import read_class
 from app.memory.builds import Build
-from app.serving.answers import answer, class_probabilities, question_of
-from app.serving.moments import default_time, refuse_the_past
+from app.serving.ids import read_ids
 from app.serving.queries import Answer, Queries
-from app.serving.roles import check_meetings, check_subjects, sides_of
+from app.serving.query_time import default_time, refuse_the_past
+from app.serving.roles import check_meetings, check_subjects, cold_among
 from app.sql.intake import check_destination
-from model.events import Array, Labels
 from model.features import FeatureEncoder, value_hash
-from model.labels.known import apply_log, in_effect
+from model.ids import node_keys
+from model.inference import SOURCE
 from model.pace import pause_for
-from model.state.needs import missing_keys
-from model.state.table import Table
+from model.rows import to_dataset
 
 
 class FeatureNotes(TypedDict):
@@ -30,33 +28,30 @@ class FeatureNotes(TypedDict):
     unknown_values: NotRequired[list[str]]  # text features whose value the version does not tell from other rare ones
 
 
-async def classify_event(queries: Queries, written: Event) -> tuple[Answer, FeatureNotes]:
-    active, arrival = queries.active, now()
-    check_destination(written.get("dst"), active.head)
-    (src,), dst = await active.read_ids("src", [written["src"]]), written.get("dst")
-    names = [src, *([] if dst is None else await active.read_ids("dst", [dst]))]
-    event = Event(src=src, dst=dst and names[1], time=0, label=read_class(written.get("label") or ""))
-    keys = to_dataset([event], active.head.bipartite, ()).events.ends[0, : len(names)]
+async def classify_event(queries: Queries, written: Event, task_name: str | None) -> tuple[Answer, FeatureNotes]:
+    state, ids, arrival = queries.state, queries.state.head.ids, now()
+    check_destination(dst := written.get("dst"), state.head)
+    names = await read_ids(state, "src", [written["src"]]) + await read_ids(state, "dst", [] if dst is None else [dst])
+    event = Event(src=names[0], dst=dst and names[-1], label=read_class(written.get("label") or ""))
+    keys = node_keys(ids.ends(event)[: len(names)])
 
-    async with active.holding(keys) as build:
-        predictor, rows = build.predictor, active.rows(build, keys)
-        question, sides = question_of(predictor), sides_of(build.table.traces, rows)
-        check_meetings(predictor, active.head.bipartite, names, sides, len(names))
-        features = event["features"] = Expected.of(predictor.features, []).read(written.get("features") or {})
+    async with state.holding(keys) as build:
+        task, expected = build.model.task(task_name), Expected.of(build.model)
+        roles = build.graph.roles(state.unless_erased(keys)).tolist()
+        check_meetings(build.model, ids, names, roles, len(names))
+        check_subjects(task, ids, names[:1], [roles[0] | SOURCE])
+        features = event["features"] = expected.read(written.get("features") or {})
         happens = event["time"] = _time_of(written, build, arrival)
-        position = build.position.after(happens, arrival)
-        time = default_time(predictor, position)
-        counted_until = position.newest if question.at_event else time
-        due, copy = await queries.waiting.due(build, counted_until), _copy_around(build, keys[rows > 0])
+        if event["label"] is not None:
+            event["task"] = expected.label_task(task.name)
 
-    data = to_dataset([event], active.head.bipartite, features)
-    own = in_effect(predictor, data.labels, counted_until)
-    apply_log(predictor, copy, data.events, Labels.join([due, own]) if due else own)
-    source = copy.index.find(keys[:1])
-    check_subjects(predictor, active.head.bipartite, names[:1], sides_of(copy.traces, source))
-    values = answer(class_probabilities, predictor, copy, source[:, None], np.array([time]))
-    cold = [name for name, side in zip(names, sides, strict=True) if not side]
-    return Answer(values.tolist(), build, iso(time), list(dict.fromkeys(cold))), _notes(predictor.features, features)
+        afterwards = build.position.after(happens, arrival)
+        time = default_time(build.model, afterwards)
+        waiting = await queries.waiting.up_to(build, task, afterwards.newest if task.at_event else time)
+        data = to_dataset([event], ids, features)
+        probabilities = build.graph.what_if(data, task.name, np.array([time]), waiting, state.erased)
+    answer = Answer([probabilities.tolist()], build, iso(time), cold_among(names, roles))
+    return answer, _notes(build.model.features, features)
 
 
 def _time_of(event: Event, build: Build, arrival: int) -> int:
@@ -64,19 +59,8 @@ def _time_of(event: Event, build: Build, arrival: int) -> int:
     if (time := event.get("time")) is not None:
         refuse_the_past(build, time)
         return int(time)
-    leaps = not build.position.live and arrival > build.position.newest + pause_for(build.predictor.clock.span)
-    return default_time(build.predictor, build.position) if leaps else arrival
-
-
-def _copy_around(build: Build, keys: Array) -> Table:
-    """A table of these nodes and of the partners of their newest events."""
-    table, neighbours = build.table, build.predictor.memory.neighbours
-    present = np.zeros(len(table) + 1, np.uint8)
-    present[rows := table.index.find(keys)] = 1
-    around = table.index.find(missing_keys(table.traces, table.index.cells, present, keys, neighbours))
-    copy = build.predictor.table(1)
-    copy.load(table.records(np.setdiff1d(np.append(rows, around), [0])))
-    return copy
+    leaps = not build.position.live and arrival > build.position.newest + pause_for(build.model.clock.span)
+    return default_time(build.model, build.position) if leaps else arrival
 
 
 def _notes(encoder: FeatureEncoder, features: FeatureValues) -> FeatureNotes:
@@ -85,8 +69,7 @@ def _notes(encoder: FeatureEncoder, features: FeatureValues) -> FeatureNotes:
         unknown_features=sorted(sent.keys() - encoder.names), missing_features=sorted(encoder.names - sent.keys())
     )
     texts = {name: value for name, value in sent.items() if name not in encoder.numbers or isinstance(value, str)}
-    if rare := [
-        name for name, known in encoder.texts.items() if name in texts and value_hash(texts[name]) not in known
-    ]:
+    rare = [name for name, known in encoder.texts.items() if name in texts and value_hash(texts[name]) not in known]
+    if rare:
         notes["unknown_values"] = rare
     return notes

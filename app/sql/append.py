@@ -12,8 +12,8 @@ from xxhash import xxh3_64_intdigest
 from app import limits
 from app.errors import ConflictError, InvalidError, ServiceError
 from app.events.expected import same_features
-from app.events.schema import ITEM, USER, Event, full_id
-from app.events.times import EARLIEST, LATEST, TOLERANCE, is_live, now
+from app.events.schema import TEXT_KEYS, Event
+from app.events.times import TOLERANCE, is_live, now
 from app.sql import claims, held, tombstones
 from app.sql.database import insert_rows
 from app.sql.head import Head, change_head, lock_head
@@ -22,10 +22,14 @@ from app.sql.nodes import note_nodes, rows_among
 from app.sql.reach import Reach
 from app.sql.tables import events
 from app.sql.vocabulary import words_in
-from model.events import node_keys
+from model.ids import IdSpace, node_keys
 from model.pace import FEWEST
+from model.times import EARLIEST, LATEST
 
 DIGESTS = select(events.c.id, events.c.digest, events.c.offset, events.c.imported)
+# Digests are stored, so a key that is added to events must not change the digest of one that lacks it.
+ALWAYS_HASHED = ("label", "field")
+HASHED_IF_GIVEN = [key for key in TEXT_KEYS if key not in ALWAYS_HASHED]
 
 
 @dataclass
@@ -45,6 +49,7 @@ class Receipt:
     replaced: int = 0
     erased: int = 0  # left out, as they are from before their node was erased
     unknown_features: set[str] = field(default_factory=set)  # stored, but not read by the serving version
+    unknown_tasks: set[str] = field(default_factory=set)
 
     def add(self, later: "Receipt") -> None:
         """Take in a later batch's counts, but not its refusals."""
@@ -55,6 +60,8 @@ class Receipt:
         self.offset = later.offset
         if len(self.unknown_features) < limits.FEATURES:
             self.unknown_features |= later.unknown_features
+        if len(self.unknown_tasks) < limits.FEATURES:
+            self.unknown_tasks |= later.unknown_tasks
 
 
 class Arrival(NamedTuple):
@@ -66,12 +73,14 @@ class Arrival(NamedTuple):
     digest: int | None
 
 
-def digest_of(event: Event, bipartite: bool | None) -> int:
-    """Of an event's content as it was written, so that a retry is known whatever has changed since."""
-    src, dst = full_id(event["src"], USER, bipartite), event.get("dst")
-    features = sorted(item for item in (event.get("features") or {}).items() if item[1] is not None)
-    content = [src, dst and full_id(dst, ITEM, bipartite), event.get("time"), features]
-    return xxh3_64_intdigest(to_json([*content, event.get("label"), event.get("field")])) >> 1
+def digest_of(event: Event, ids: IdSpace) -> int:
+    """A hash of an event's content as it was written, so that a retry is known whatever has changed since."""
+    dst, features = event.get("dst"), event.get("features")
+    given = sorted(item for item in features.items() if item[1] is not None) if features else []
+    content: list[object] = [ids.source(event["src"]), dst and ids.destination(dst), event.get("time"), given]
+    content += map(event.get, ALWAYS_HASHED)
+    content += [(key, text) for key in HASHED_IF_GIVEN if (text := event.get(key)) is not None]
+    return xxh3_64_intdigest(to_json(content)) >> 1
 
 
 def id_taken(name: str) -> ConflictError:
@@ -134,11 +143,12 @@ class _Appender:
         if written.get("id") is None:
             return Arrival(position, self.intake.event(written), time, None)
         name: str = self.intake.values({"id": written["id"]}, ())["id"]
-        digest = digest_of(written, self.head.bipartite)
+        digest = digest_of(written, self.intake.ids)
         if stored := self.stored.get(name):
             if stored.digest != digest and not self._means_the_same(self.intake.event(written), stored.offset):
                 raise id_taken(name)
-            repeated += [stored.offset] * (stored.imported is not None)
+            if stored.imported is not None:
+                repeated.append(stored.offset)
             return None
         arrival = Arrival(position, self.intake.event(written), time, digest)
         if not (earlier := self.taken.get(name) or fresh.get(name)):
@@ -152,13 +162,9 @@ class _Appender:
         """Whether an event is a stored one that was written another way, such as in a file."""
         stored = self.connection.execute(select(events).where(events.c.offset == offset)).one()
         ours, theirs = event.get("features") or {}, from_json(stored.features or "{}")
-        facts = (
-            *node_keys([event["src"], event["dst"] or ""]),
-            event.get("time"),
-            event.get("label"),
-            event.get("field"),
-        )
-        same_facts = facts == (stored.src, stored.dst, stored.time, stored.label, stored.field)
+        meeting = (*node_keys([event["src"], event["dst"] or ""]), event.get("time"))
+        same_texts = all(event.get(key) == getattr(stored, key) for key in TEXT_KEYS)
+        same_facts = same_texts and meeting == (stored.src, stored.dst, stored.time)
         return same_facts and same_features(ours, theirs) and same_features(theirs, ours)
 
     def _not_erased(self, arrivals: list[Arrival], receipt: Receipt) -> list[Arrival]:
@@ -199,14 +205,15 @@ class _Appender:
             if features := event.get("features"):
                 packed = to_json(features).decode()
                 names.update(features)
-            label, domain = event.get("label"), event.get("field")
+            texts = map(event.get, TEXT_KEYS)
             self.rows.append(
-                (head.offset, event["src"], event["dst"], time, name, digest, packed, label, domain, batch.imported)
+                (head.offset, event["src"], event["dst"], time, name, digest, packed, batch.imported, *texts)
             )
         self.kept += [arrival.event for arrival in arrivals]
         receipt.accepted = len(arrivals)
         if names and head.version:
             receipt.unknown_features = names - self.intake.expected.features
+        receipt.unknown_tasks = self.intake.unknown_tasks({arrival.event.get("task") for arrival in arrivals})
 
     def store(self) -> int:
         """Returns how many held labels found their events."""
@@ -218,12 +225,7 @@ class _Appender:
         ends = (map(keys.__getitem__, sources), map(keys.__getitem__, destinations))
         insert_rows(connection, events, list(zip(offsets, *ends, *columns, strict=True)))
         if self.intake.has_new_words:
-            used = {
-                word
-                for event in self.kept
-                for word in words_in(event.get("label"), event.get("field"), event.get("features"))
-            }
-            self.intake.vocabulary.save(used)
+            self.intake.vocabulary.save({word for event in self.kept for word in words_in(event)})
         by_id = {name: arrival.event["src"] for name, arrival in self.taken.items()} if head.held else {}
         restored = held.restore(connection, head, by_id) if by_id else 0
         counts = {"offset": head.offset + restored, "events": head.events + len(offsets), "held": head.held - restored}

@@ -1,5 +1,6 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
+import functools
 import itertools
 import threading
 import time
@@ -90,7 +91,10 @@ class Database:
             idle = f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_SHARE * patience * 1000:.0f}"
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else idle)
             yield connection
-            connection.commit() if commit else connection.rollback()
+            if commit:
+                connection.commit()
+            else:
+                connection.rollback()
 
     def note_scrub_needed(self) -> None:
         """Call it in the transaction that deletes. The note outlives a crash, so a later `scrub` will finish."""
@@ -146,13 +150,22 @@ def _first_line(error: object) -> str:
     return str(error).partition("\n")[0]
 
 
+@functools.cache
+def _with_columns(table: Table) -> str:
+    """Migrations add columns at the end, so the database's order may differ from the table's."""
+    names = ", ".join(f'"{column.name}"' for column in table.c)
+    return f"{table.name} ({names})"
+
+
 def sqlite_insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], ending: str = "") -> None:
-    """Many rows to a statement. sqlite3 gives up the GIL at each step, and under load waits long to get it back."""
+    """Insert many rows a statement. sqlite3 gives up the GIL at each step, and under load waits long to get it back."""
     marks, start = f"({', '.join('?' * len(table.c))})", 0
     while start < len(rows):
-        count = min(1 << (len(rows) - start).bit_length() - 1, 512)  # few sizes, so that the statements stay cached
+        count = min(2 ** ((len(rows) - start).bit_length() - 1), 512)  # With few sizes, the statements stay cached.
         values = tuple(itertools.chain.from_iterable(rows[start : start + count]))
-        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES {','.join([marks] * count)}{ending}", values)
+        connection.exec_driver_sql(
+            f"INSERT INTO {_with_columns(table)} VALUES {','.join([marks] * count)}{ending}", values
+        )
         start += count
 
 
@@ -163,7 +176,7 @@ def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, 
         return
     driver: Any = connection.connection.driver_connection
     try:
-        with driver.cursor() as cursor, cursor.copy(f"COPY {table.name} FROM STDIN") as copy:
+        with driver.cursor() as cursor, cursor.copy(f"COPY {_with_columns(table)} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
     except driver.OperationalError as error:

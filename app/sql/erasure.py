@@ -1,11 +1,12 @@
 """Takes events out of the log. State is then rebuilt without them, and older snapshots no longer count."""
 
 from collections.abc import Collection
+from typing import NotRequired
 
 from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, union, update
+from typing_extensions import TypedDict
 
 from app.errors import InvalidError, NotFoundError
-from app.events.schema import ITEM, USER, full_id, other_forms
 from app.events.times import now
 from app.events.values import nothing_stored, readings
 from app.sql import claims, held, tombstones, vocabulary
@@ -14,16 +15,23 @@ from app.sql.nodes import names, note_nodes, recount_nodes
 from app.sql.spelling import read_value
 from app.sql.standing import relink_corrections
 from app.sql.tables import erased, events, held_labels, imports, labels, nodes, versions
-from model.events import DAY, node_keys
+from model.events import DAY
+from model.ids import TWO_KINDS, node_key, node_keys, other_forms, without_prefix
 
-Removed = dict[str, int]  # the events and labels that went, and any labels that are held for their events
+
+class Removed(TypedDict):
+    """How many events and later labels went."""
+
+    events: int
+    labels: int
+    labels_held: NotRequired[int]  # They were on those events, and count again if the events return.
 
 
 def erase_node(connection: Connection, name: str) -> Removed:
     """Its events go, and the labels on it or on those events. Labels on other nodes stay."""
     head = lock_head(connection)
-    node = full_id(read_value(connection, head.bipartite, "node", name), USER, head.bipartite)
-    key, item = node_keys([node, full_id(name, ITEM, head.bipartite)]).tolist()
+    node = head.ids.source(read_value(connection, head.ids, "node", name))
+    key, item = node_keys([node, head.ids.destination(name)]).tolist()
     waiting = _drop_held(connection, head, (held_labels.c.node == key) | (held_labels.c.partner == key))
     if key not in (found := names(connection, [key, item])) and not waiting:
         hint = f"; to erase the item, write {found[item]!r}" if item in found else ""
@@ -61,7 +69,7 @@ def delete_event(connection: Connection, *, name: str | None, offset: int | None
         raise InvalidError("give either the event's id or its offset")
     head = lock_head(connection)
     if name is not None:
-        name = read_value(connection, head.bipartite, "id", name)
+        name = read_value(connection, head.ids, "id", name)
     wanted = events.c.offset == offset if name is None else events.c.id == name
     if connection.scalar(select(events.c.offset).where(wanted)) is None:
         which = f"the offset {offset}" if name is None else f"the id {name!r}"
@@ -70,10 +78,11 @@ def delete_event(connection: Connection, *, name: str | None, offset: int | None
 
 
 def _drop_held(connection: Connection, head: Head, which: ColumnElement[bool]) -> int:
-    values = connection.scalars(delete(held_labels).where(which).returning(held_labels.c.value)).all()
-    head.held, head.labels = head.held - len(values), head.labels - len(values)
-    vocabulary.forget_unused(connection, {("label", value) for value in values})
-    return len(values)
+    dropping = delete(held_labels).where(which).returning(held_labels.c.value.label("label"), held_labels.c.task)
+    dropped = connection.execute(dropping).all()
+    head.held, head.labels = head.held - len(dropped), head.labels - len(dropped)
+    vocabulary.forget_unused(connection, {word for row in dropped for word in vocabulary.words_in(row._asdict())})
+    return len(dropped)
 
 
 def _remove(
@@ -83,7 +92,7 @@ def _remove(
     words = vocabulary.words_of(connection, of_events, of_labels)
     ends = (select(events.c.src).where(of_events), select(events.c.dst).where(of_events))
     touched = connection.scalars(union(*ends, select(labels.c.node).where(of_labels))).all()
-    removed = {"events": 0, "labels": connection.execute(delete(labels).where(of_labels)).rowcount}
+    removed = Removed(events=0, labels=connection.execute(delete(labels).where(of_labels)).rowcount)
     kept_aside = held.hold(connection, of_events)
     removed["events"] = connection.execute(delete(events).where(of_events)).rowcount
 
@@ -93,7 +102,9 @@ def _remove(
     if not left:  # Labelled nodes may remain, whose ids have this shape until an import chooses another.
         labelled = connection.scalar(select(nodes.c.key).limit(1)) is not None
         change_head(connection, bipartite=head.bipartite if labelled else None, no_dst=False)
-    return removed | ({"labels_held": kept_aside} if kept_aside else {})
+    if kept_aside:
+        removed["labels_held"] = kept_aside
+    return removed
 
 
 def note_rewrite(connection: Connection, head: Head, touched: Collection[int], words: set[vocabulary.Word]) -> None:
@@ -113,8 +124,8 @@ def reshape(connection: Connection, head: Head, *, bipartite: bool, no_dst: bool
     if head.bipartite in (None, bipartite):
         return
     for old, name in connection.execute(delete(nodes).returning(nodes.c.key, nodes.c.id)).all():
-        renamed = full_id(name, USER, True) if bipartite else name.partition(":")[2]
-        key = int(node_keys([renamed])[0])
+        renamed = TWO_KINDS.source(name) if bipartite else without_prefix(name)
+        key = node_key(renamed)
         note_nodes(connection, [(key, renamed, False)])
         connection.execute(update(labels).where(labels.c.node == old).values(node=key, partner=key))
     note_rewrite(connection, head, (), set())

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, select, update
 
 from app.sql.tables import head
+from model.ids import ONE_KIND, TWO_KINDS, IdSpace
 
 READ = select(head)
 LOCK = READ.with_for_update()
@@ -14,6 +15,8 @@ CHANGE = update(head)
 
 @dataclass
 class Head:
+    """The columns are described in `tables.head`."""
+
     deployment: str
     offset: int
     events: int
@@ -35,6 +38,10 @@ class Head:
     no_dst: bool
     salt: str
     erased_until: int | None
+
+    @property
+    def ids(self) -> IdSpace:
+        return TWO_KINDS if self.bipartite else ONE_KIND
 
 
 def read_head(connection: Connection) -> Head:

@@ -4,20 +4,18 @@ from collections.abc import Mapping
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from app.events.schema import other_forms
 from app.sql import claims
 from app.sql.database import insert_rows
 from app.sql.head import Head
 from app.sql.nodes import CHUNK, rows_among
 from app.sql.tables import events, held_labels, labels
-from model.events import node_keys
+from model.ids import node_keys, other_forms
 
 
 def hold(connection: Connection, of_events: ColumnElement[bool]) -> int:
     """Move aside the labels on these events. Returns how many there were."""
-    named = select(
-        labels.c.offset, events.c.id, labels.c.node, labels.c.partner, labels.c.value, labels.c.known, labels.c.imported
-    ).join_from(labels, events, events.c.offset == labels.c.event)
+    columns = (events.c.id if column.name == "event" else labels.c[column.name] for column in held_labels.c)
+    named = select(*columns).join_from(labels, events, events.c.offset == labels.c.event)
     connection.execute(insert(held_labels).from_select(list(held_labels.c), named.where(of_events)))
     return connection.execute(delete(labels).where(labels.c.offset.in_(select(held_labels.c.offset)))).rowcount
 
@@ -27,19 +25,20 @@ def restore(connection: Connection, head: Head, sources: Mapping[str, str]) -> i
 
     `sources` gives each event's source by its id. An id that comes again with another source is another event.
     """
-    waiting = select(
-        held_labels, events.c.src, events.c.dst, events.c.time, events.c.label, events.c.offset.label("at")
-    )
+    event = (events.c.src, events.c.dst, events.c.time, events.c.label, events.c.task.label("event_task"))
+    waiting = select(held_labels, *event, events.c.offset.label("at"))
     waiting = waiting.join_from(held_labels, events, events.c.id == held_labels.c.event)
     found = [
         row
         for row in sorted(rows_among(connection, waiting, held_labels.c.event, sources), key=lambda row: row.offset)
         if row.node in node_keys(other_forms(sources[row.event]))
     ]
-    standing, rows = {row.at: row.label for row in found}, []
+    standing, rows = {(row.at, row.event_task): row.label for row in found}, []
     for offset, row in enumerate(found, head.offset + 1):
-        rows.append((offset, row.src, row.time, row.at, row.dst, row.value, row.known, standing[row.at], row.imported))
-        standing[row.at] = row.value
+        replaces, standing[row.at, row.task] = standing.get((row.at, row.task)), row.value
+        rows.append(
+            (offset, row.src, row.time, row.at, row.dst, row.value, row.known, replaces, row.imported, row.task)
+        )
         if row.imported is not None:
             claims.follow(connection, row.offset, offset)
     insert_rows(connection, labels, rows)

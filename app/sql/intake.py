@@ -9,40 +9,50 @@ from sqlalchemy import Connection
 
 from app.errors import InvalidError
 from app.events.expected import Expected
-from app.events.schema import Event, full_ends
+from app.events.schema import TEXT_KEYS, Event
 from app.events.values import Role, near_miss, readings, required
 from app.sql import versions
 from app.sql.head import Head
 from app.sql.spelling import stored_as_written
 from app.sql.vocabulary import Vocabulary, Word, words_in
+from model.events import DEFAULT_TASK, TAGS
 
-EVENT_ROLES: tuple[Role, ...] = ("src", "dst", "id", "label", "field")
-LABEL_ROLES: tuple[Role, ...] = ("node", "event", "label")
+EVENT_ROLES = ("src", "dst", "id", "label", *TAGS)
+LABEL_ROLES = ("node", "event", "label")
 
 
 class Intake:
-    """Made for the rows of one transaction, so that the database is asked once about all their values."""
+    """One is made for the rows of a transaction, so that the database is asked once about all their values."""
 
     def __init__(
         self, connection: Connection, head: Head, rows: Sequence[Mapping[str, Any]], roles: tuple[Role, ...]
     ) -> None:
-        self.connection, self.head = connection, head
-        stored = partial(stored_as_written, connection, head.bipartite)
-        given = set().union(*rows)
-        written = {role: {row.get(role) for row in rows} - {None} for role in roles if role in given}
-        self.changes = {role: found for role in written if (found := readings(role, written[role], stored))}  # type: ignore[arg-type]
-        self.names = set().union(*(features for row in rows if (features := row.get("features"))))
-        words: set[Word] = {("features", name) for name in self.names}
-        for kind in ("label", "field"):
-            read = (self.changes.get(kind, {}).get(text, text) for text in written.get(kind, ()))  # type: ignore[arg-type]
-            words |= {(kind, name) for name in read if isinstance(name, str)}
+        self.connection, self.head, self.ids = connection, head, head.ids
+        given, stored = set().union(*rows), partial(stored_as_written, connection, self.ids)
+        written: dict[Role, set[Any]] = {
+            role: {row.get(role) for row in rows} - {None} for role in (*roles, "task") if role in given
+        }
+        # By role, the reading of each text that does not simply mean itself.
+        self.changes = {role: found for role in roles if (found := readings(role, written.get(role, ()), stored))}
+
+        words: set[Word] = set()
+        if "features" in given:
+            words = {("features", name) for name in set().union(*(row.get("features") or () for row in rows))}
+        for key in written.keys() & set(TEXT_KEYS):
+            read = (self.changes.get(key, {}).get(text, text) for text in written[key])
+            words |= {(key, name) for name in read if isinstance(name, str)}
+        if written.get("label"):  # A label may be stored under a task that it does not name.
+            words |= {("task", task) for task in self._expected.label_sources - {DEFAULT_TASK}}
         self.vocabulary = Vocabulary(connection, words)
         self.has_new_words = not words <= self.vocabulary.known
 
     @cached_property
+    def _expected(self) -> Expected:
+        return versions.expected(self.connection, self.head.version)
+
+    @cached_property
     def expected(self) -> Expected:
-        expected = versions.expected(self.connection, self.head.version)
-        return replace(expected, categories=[name for kind, name in self.vocabulary.stored if kind == "category"])
+        return replace(self._expected, categories=[name for kind, name in self.vocabulary.stored if kind == "category"])
 
     def values(self, row: Mapping[str, Any], optional: Iterable[Role]) -> Any:
         """The row with its ids and class as they are read. Raises InvalidError."""
@@ -54,28 +64,36 @@ class Intake:
 
     def event(self, written: Event) -> Event:
         """The event as it is stored, with full ids. One with no destination is a self-loop. Raises InvalidError."""
-        event: Event = self.values(written, ("label", "field")) if self.changes else written
-        dst = event.get("dst")
-        if (dst is None) != self.head.no_dst:
-            check_destination(dst, self.head)
-        event = event.copy()
-        event["src"], event["dst"] = full_ends(event, self.head.bipartite)
+        event: Event = (self.values(written, TEXT_KEYS) if self.changes else written).copy()
+        if (event.get("dst") is None) != self.head.no_dst:
+            check_destination(event.get("dst"), self.head)
+        event["src"], event["dst"] = self.ids.ends(event)
         if features := event.get("features"):
             event["features"] = self.expected.read(features)
+        if event.get("label") is not None:
+            event["task"] = self.expected.label_task(event.get("task"))
+        elif "task" in event:
+            del event["task"]
         if self.has_new_words:
-            self.admit(words_in(event.get("label"), event.get("field"), features))
+            self.admit(words_in(event))
         return event
 
     def admit(self, words: list[Word]) -> None:
         """Refuse a near miss of a known word. Two features that come together, such as x and X, are both meant."""
         if self.vocabulary.known.issuperset(words):
             return
-        for word in words:
-            classes: list[Word] = [("label", name) for name in self.expected.classes]
-            known = self.vocabulary.mistaken_for(word, classes)
-            if known is not None and (word[0], known) not in words:
-                raise InvalidError(f"{word[0]}: {near_miss(word[1], known)}")
+        served = [("label", name) for name in self.expected.classes]
+        served += [("task", name) for name in (*self.expected.tasks, DEFAULT_TASK)]
+        for kind, name in words:
+            known = self.vocabulary.mistaken_for((kind, name), served)
+            if known is not None and (kind, known) not in words:
+                raise InvalidError(f"{kind}: {near_miss(name, known)}")
         self.vocabulary.known.update(words)
+
+    def unknown_tasks(self, tasks: set[str | None]) -> set[str]:
+        """Those of these tasks whose labels the serving version does not learn from."""
+        named = set(filter(None, tasks))
+        return named - self.expected.label_sources if named and self.head.version else set()
 
 
 def check_destination(dst: str | None, head: Head) -> None:

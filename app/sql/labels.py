@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from app.errors import InvalidError, NotFoundError
-from app.events.schema import USER, PostedLabel, full_id
+from app.events.schema import PostedLabel
 from app.events.times import now
 from app.sql import claims, tombstones
 from app.sql.append import Receipt
@@ -17,12 +17,23 @@ from app.sql.intake import LABEL_ROLES, Intake
 from app.sql.nodes import names, rows_among
 from app.sql.reach import Reach
 from app.sql.tables import events, labels
-from model.events import node_keys
+from app.sql.vocabulary import Word, words_in
+from model.ids import node_keys
+from model.times import EARLIEST
 
-Subject = tuple[int, int, int | None]  # node, time, event offset
+
+class Subject(NamedTuple):
+    """What a label is about. A later label with the same subject corrects it."""
+
+    node: int
+    time: int
+    event: int | None  # its offset
+    task: str | None
 
 
 class Earlier(NamedTuple):
+    """A label that the log has."""
+
     value: str
     known: int | None
     offset: int | None  # None for a label that came with its event
@@ -46,49 +57,69 @@ def append_labels(
     history = _history(connection, list(by_id.values()), set(present))
 
     rows: list[tuple[object, ...]] = []
-    repeated, used = [], set()
+    repeated, words = [], set[Word]()
     for (position, label), key in zip(read.items(), keys, strict=True):
-        name, time, known, value = label.get("event"), label.get("time"), label.get("known"), label["label"]
+        name, time, known, task = label.get("event"), label.get("time"), label.get("known"), label.get("task")
         try:
-            if name in by_id:
-                subject: Subject = (by_id[name].src, by_id[name].time, by_id[name].offset)
+            if event := by_id.get(name):
+                subject, partner = Subject(event.src, event.time, event.offset, task), event.dst
             elif name is None and key in present:
-                subject = (key, arrival if time is None else time, None)
+                subject, partner = Subject(key, arrival if time is None else time, None, task), key
+            elif name is None:
+                raise NotFoundError(f"node: {posted[position].get('node')!r} is in no event")
             else:
-                node = posted[position].get("node")
-                raise NotFoundError(
-                    f"event: no event has the id {name!r}" if name else f"node: {node!r} is in no event"
-                )
-            intake.admit([("label", value)])
+                raise NotFoundError(f"event: no event has the id {name!r}")
+            intake.admit(words_in(label))
         except (NotFoundError, InvalidError) as error:
             receipt.refused.append((position, error))
             continue
+
         earlier = history.setdefault(subject, [])
-        stands = bool(earlier) and earlier[-1].value == value
-        # A file that repeats an old label must not undo the correction that came since.
-        repeats = [each for each in earlier if imported and each.offset and (each.value, each.known) == (value, known)]
-        if not (same := earlier[-1] if stands else next(iter(repeats), None)):
-            receipt.accepted += 1
-        elif same.offset:
+        if same := _repeated_by(label, earlier, from_a_file=imported is not None):
             receipt.duplicates += 1
-            repeated += [same.offset] * (same.imported not in (None, imported))
-            continue
-        else:  # It repeats its event's own label. It is stored too if an import is involved, since that can be undone.
-            receipt.duplicates += 1
-            if imported is None and same.imported is None:
+            if same.offset and same.imported not in (None, imported):
+                repeated.append(same.offset)
+            # A repeat of an event's own label is stored too if an import is involved, since that can be undone.
+            if same.offset or (imported is None and same.imported is None):
                 continue
+        else:
+            receipt.accepted += 1
         offset, known = head.offset + len(rows) + 1, arrival if known is None and imported is None else known
-        partner, replaces = by_id[name].dst if name else key, earlier[-1].value if earlier else None
-        rows.append((offset, *subject, partner, value, known, replaces, imported))
-        earlier.append(Earlier(value, known, offset, imported))
-        used.add(value)
+        replaces = earlier[-1].value if earlier else None
+        rows.append(
+            (
+                offset,
+                subject.node,
+                subject.time,
+                subject.event,
+                partner,
+                label["label"],
+                known,
+                replaces,
+                imported,
+                task,
+            )
+        )
+        earlier.append(Earlier(label["label"], known, offset, imported))
+        words.update(words_in(label))
     insert_rows(connection, labels, rows)
     claims.add(connection, imported, repeated)
-    intake.vocabulary.save([("label", value) for value in used])
+    intake.vocabulary.save(words)
+    receipt.unknown_tasks = intake.unknown_tasks({name for kind, name in words if kind == "task"})
     receipt.refused.sort(key=lambda refusal: refusal[0])
     receipt.offset = head.offset + len(rows)
     change_head(connection, offset=receipt.offset, labels=head.labels + len(rows))
     return receipt
+
+
+def _repeated_by(label: PostedLabel, earlier: list[Earlier], *, from_a_file: bool) -> Earlier | None:
+    """The earlier label that this one only repeats. A file's old label must not undo a correction that came since."""
+    if earlier and earlier[-1].value == label["label"]:
+        return earlier[-1]
+    repeats = (
+        each for each in earlier if each.offset and (each.value, each.known) == (label["label"], label.get("known"))
+    )
+    return next(repeats, None) if from_a_file else None
 
 
 def _usable(
@@ -97,17 +128,18 @@ def _usable(
     """By position, the labels as they are read, with full ids. The receipt takes note of the others."""
     reach, read = Reach(connection, head), dict[int, PostedLabel]()
     times = np.array([time for label in posted if (time := label.get("time")) is not None], np.int64)
-    earliest, _ = reach.bounds(times[: 0 if allow_gap else None])
+    earliest = EARLIEST if allow_gap else reach.bounds(times)[0]
     for position, written in enumerate(posted):
         try:
             label: PostedLabel = intake.values(written, ())
+            task = intake.expected.label_task(label.get("task"))
             if (time := label.get("time")) is not None and time < earliest:
                 raise reach.too_far(time)
         except InvalidError as error:
             receipt.refused.append((position, error))
             continue
         node = label.get("node")
-        read[position] = {**label, "node": node and full_id(node, USER, head.bipartite)}
+        read[position] = {**label, "node": node and head.ids.source(node), "task": task}
     dated = [
         (at, label.get("node") or "", time) for at, label in read.items() if (time := label.get("time")) is not None
     ]
@@ -121,12 +153,12 @@ def _usable(
 def _history(connection: Connection, of_events: list[Any], of_nodes: set[int]) -> dict[Subject, list[Earlier]]:
     """The labels stored so far, oldest first."""
     history: dict[Subject, list[Earlier]] = {
-        (row.src, row.time, row.offset): [Earlier(row.label, None, None, row.imported)]
+        Subject(row.src, row.time, row.offset, row.task): [Earlier(row.label, None, None, row.imported)]
         for row in of_events
         if row.label is not None
     }
     nodes = of_nodes | {row.src for row in of_events}
     for row in rows_among(connection, select(labels).order_by(labels.c.offset), labels.c.node, nodes):
         earlier = Earlier(row.value, row.known, row.offset, row.imported)
-        history.setdefault((row.node, row.time, row.event), []).append(earlier)
+        history.setdefault(Subject(row.node, row.time, row.event, row.task), []).append(earlier)
     return history

@@ -3,36 +3,45 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, func, null, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, Text, case, func, literal, null, select
 
 from app.sql.head import read_head
 from app.sql.standing import ON_THE_EVENT
 from app.sql.tables import events, labels, nodes
+from model.events import DEFAULT_TASK, TAGS
 
 PAGE = 20_000
 
 EventRows = Sequence[Row[*tuple[Any, ...]]]
 
 
-def _listing(no_dst: bool) -> Select[*tuple[Any, ...]]:
-    """An event's label is the one that stands now."""
-    src, dst, e = nodes.alias(), nodes.alias(), events.c
-    corrected = select(labels.c.value).where(*ON_THE_EVENT).order_by(labels.c.offset.desc()).limit(1).scalar_subquery()
+def _listing(no_dst: bool, task: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+    """Events, each with the label that now stands on it in this task."""
+    src, dst, event = nodes.alias(), nodes.alias(), events.c
+    later = select(labels.c.value).where(*ON_THE_EVENT, labels.c.task.is_not_distinct_from(task))
+    own = case((event.task.is_not_distinct_from(task), event.label))
+    label = func.coalesce(later.order_by(labels.c.offset.desc()).limit(1).scalar_subquery(), own).label("label")
     ends = (src.c.id.label("src"), (null() if no_dst else dst.c.id).label("dst"))
-    columns = select(*ends, e.time, e.id, e.features, func.coalesce(corrected, e.label).label("label"), e.field)
-    return columns.select_from(events).join(src, src.c.key == e.src).join(dst, dst.c.key == e.dst)
+    columns = select(*ends, event.time, event.id, event.features, label, *(event[tag] for tag in TAGS))
+    return columns.select_from(events).join(src, src.c.key == event.src).join(dst, dst.c.key == event.dst)
 
 
-def event_pages(connection: Connection) -> Iterator[tuple[float, EventRows]]:
-    """Each page with the share of the log before it."""
+def event_pages(connection: Connection, task: str) -> Iterator[tuple[float, EventRows]]:
+    """All the events, a page at a time. Each page comes with the share of the log before it."""
     head, offset = read_head(connection), events.c.offset
-    query = _listing(head.no_dst).order_by(offset)
+    query = _listing(head.no_dst, literal(None if task == DEFAULT_TASK else task, Text)).order_by(offset)
     for start in range(0, head.offset, PAGE):
         yield start / head.offset, connection.execute(query.where(offset > start, offset <= start + PAGE)).all()
 
 
 def events_at_an_end(connection: Connection, node: int | None, oldest: bool, count: int) -> EventRows:
-    query = _listing(read_head(connection).no_dst).add_columns(events.c.offset)
+    """Each has the label of the task that it was last labelled in."""
+    newest_label = (
+        select(func.coalesce(labels.c.task, DEFAULT_TASK)).where(*ON_THE_EVENT).order_by(labels.c.offset.desc())
+    )
+    named = func.coalesce(newest_label.limit(1).correlate(events).scalar_subquery(), events.c.task)
+    task = func.nullif(named, DEFAULT_TASK)
+    query = _listing(read_head(connection).no_dst, task).add_columns(task.label("task"), events.c.offset)
     if node is not None:
         query = query.where((events.c.src == node) | (events.c.dst == node))
     order = [column if oldest else column.desc() for column in (events.c.time, events.c.offset)]

@@ -1,38 +1,30 @@
 """Finds which of a file's events the log has already: by their ids, or else by who met whom and when."""
 
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic_core import from_json
 from sqlalchemy import Column, Connection, select
 
 from app.events.expected import same_features
-from app.events.schema import Event, full_ends
+from app.events.schema import Event
 from app.sql import tombstones
 from app.sql.head import Head
 from app.sql.nodes import rows_among
 from app.sql.tables import events
-from model.events import node_keys
+from model.events import DEFAULT_TASK, TAGS
+from model.ids import node_keys
 
 Meeting = tuple[int, int, int]  # source, destination, time
 
 
-class Stored(NamedTuple):
-    """A row of the log. Its fields are read several times faster than those of SQLAlchemy's rows."""
-
-    offset: int
-    src: int
-    dst: int
-    time: int
-    id: str | None
-    features: str | None
-    label: str | None
-    field: str | None
-    imported: int | None
-
-
-STORED = select(*(events.c[name] for name in Stored._fields))
+# A row of the log. The fields of a named tuple are read several times faster than those of SQLAlchemy's rows.
+STORED = select(*(column for column in events.c if column.name != "digest"))
+if TYPE_CHECKING:
+    Stored = Any
+else:
+    Stored = namedtuple("Stored", STORED.selected_columns.keys())
 
 
 class Match(NamedTuple):
@@ -63,10 +55,11 @@ class Matcher:
     def sort(self, connection: Connection, chunk: Sequence[Event]) -> Sorted:
         if not self.head.events and self.head.erased_until is None:
             return Sorted(list(chunk), [], [], 0)
-        named = [(*full_ends(event, self.head.bipartite), event["time"] or 0) for event in chunk]
+        ids = self.head.ids
+        named = [(*ids.ends(event), event["time"] or 0) for event in chunk]
         erased = tombstones.erased_among(connection, self.head, ((a, b, time - self.shift) for a, b, time in named))
-        ids = {name for event in chunk if (name := event.get("id")) is not None}
-        by_id = {row.id: row for row in self._earlier(connection, events.c.id, ids)}
+        event_ids = {name for event in chunk if (name := event.get("id")) is not None}
+        by_id = {row.id: row for row in self._earlier(connection, events.c.id, event_ids)}
         if not self.by_id_only:
             self._read_candidates(connection, {event["time"] or 0 for event in chunk if event.get("id") not in by_id})
         if not by_id and not self._unmatched:
@@ -109,15 +102,25 @@ class Matcher:
     def _take(self, meeting: Meeting, event: Event, *, exactly: bool) -> Stored | None:
         candidates = self._unmatched.get(meeting, [])
         for at, stored in enumerate(candidates):
-            other_field = stored.field is not None and event.get("field") not in (None, stored.field)
-            other_event = other_field or (stored.id is not None and event.get("id") is not None)
-            if not other_event and (not exactly or _says_nothing_new(event, stored)):
+            if not _is_another_event(event, stored) and (not exactly or _says_nothing_new(event, stored)):
                 return candidates.pop(at)
         return None
 
 
+def _is_another_event(event: Event, stored: Stored) -> bool:
+    """Two events at one meeting differ if each has an id, or if they have different values of a tag."""
+    if stored.id is not None and event.get("id") is not None:
+        return True
+    return any(event.get(tag) is not None and getattr(stored, tag) not in (None, event.get(tag)) for tag in TAGS)
+
+
 def _says_nothing_new(event: Event, stored: Stored) -> bool:
     """A file with fewer columns than the log has does not differ from it."""
-    same = event.get("id") in (None, stored.id) and event.get("field") in (None, stored.field)
-    same = same and event.get("label", stored.label) == stored.label
-    return same and (not (given := event.get("features")) or same_features(given, from_json(stored.features or "{}")))
+    for key in ("id", *TAGS):
+        if event.get(key) not in (None, getattr(stored, key)):
+            return False
+    if event.get("label", stored.label) != stored.label:
+        return False
+    if stored.label is not None and event.get("task") not in (None, stored.task or DEFAULT_TASK):
+        return False
+    return not (given := event.get("features")) or same_features(given, from_json(stored.features or "{}"))

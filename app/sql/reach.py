@@ -6,12 +6,13 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from app.errors import InvalidError
-from app.events.times import EARLIEST, LATEST, iso
+from app.events.times import iso
 from app.sql.head import Head
 from app.sql.nodes import rows_among
 from app.sql.tables import events
 from model.events import DAY, Array
 from model.pace import LONGEST_PAUSE, SHORTEST_LEAP, bulk, longest_pause
+from model.times import EARLIEST, LATEST
 
 SAMPLE = 1000
 IF_MEANT = "If that is meant, use ?allow_gap=true (cpdg import --allow-gap)"

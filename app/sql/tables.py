@@ -4,6 +4,8 @@ from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
 
+from app.events.schema import TEXT_KEYS
+
 metadata = MetaData()
 
 Key = BigInteger().with_variant(Integer, "sqlite")  # so that SQLite stores rows by it
@@ -53,9 +55,8 @@ events = Table(
     Column("id", Text),
     Column("digest", BigInteger),  # of the content of an event that has an id
     Column("features", Text),
-    Column("label", Text),
-    Column("field", Text),
     Column("imported", BigInteger),
+    *(Column(key, Text) for key in TEXT_KEYS),  # `task` is NULL for the default task, here and in the labels.
     Index(
         "events_by_id", "id", unique=True, sqlite_where=text("id IS NOT NULL"), postgresql_where=text("id IS NOT NULL")
     ),
@@ -76,6 +77,7 @@ labels = Table(
     Column("known", BigInteger),
     Column("replaces", Text),
     Column("imported", BigInteger),
+    Column("task", Text),
     Index("labels_by_node", "node", "time"),
     Index("labels_unstated", "time", sqlite_where=text("known IS NULL"), postgresql_where=text("known IS NULL")),
 )
@@ -91,10 +93,11 @@ held_labels = Table(
     required("value", Text),
     Column("known", BigInteger),
     Column("imported", BigInteger),
+    Column("task", Text),
     Index("held_labels_by_event", "event"),
 )
 
-# The classes, feature names and fields in the log. `loose` is the name without case, spaces or punctuation.
+# The classes, tasks, tags and feature names in the log. `loose` is the name without case, spaces or punctuation.
 vocabulary = Table(
     "vocabulary",
     metadata,
@@ -162,7 +165,7 @@ versions = Table(
     required("pretrained", Boolean),
     Column("snapshot", Text),
     required("ordered"),  # The snapshot took the events up to this offset in time order.
-    Column("expected", JSON(none_as_null=True)),  # its features and classes
+    Column("expected", JSON(none_as_null=True)),  # its features, classes and tasks
 )
 
 leases = Table(

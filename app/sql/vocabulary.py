@@ -1,17 +1,18 @@
-"""The classes, feature names and fields that the log holds, by which a mistyped one is caught."""
+"""The classes, tasks, tags and feature names that the log holds, by which a mistyped one is caught."""
 
-from collections.abc import Collection, Iterable
-from typing import Literal
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
+from app.events.schema import TEXT_KEYS
 from app.events.values import loosely
 from app.sql.nodes import rows_among
 from app.sql.standing import STANDS, UNCORRECTED
 from app.sql.tables import events, held_labels, labels, vocabulary
 
-Kind = Literal["label", "features", "field", "category"]  # A category is a feature that a file gave as text.
+Kind = str  # one of an event's TEXT_KEYS, "features", or "category" for a feature that a file gave as text
 Word = tuple[Kind, str]
 
 WORDS = select(vocabulary)
@@ -55,8 +56,8 @@ def stored_among(connection: Connection, kind: Kind, names: Collection[str]) -> 
     return {row.name for row in rows_among(connection, query, vocabulary.c.name, names)}
 
 
-def categories(connection: Connection) -> frozenset[str]:
-    return frozenset(connection.scalars(select(vocabulary.c.name).where(vocabulary.c.kind == "category")))
+def names_of(connection: Connection, kind: Kind) -> frozenset[str]:
+    return frozenset(connection.scalars(select(vocabulary.c.name).where(vocabulary.c.kind == kind)))
 
 
 def note_types(connection: Connection, types: dict[str, str]) -> None:
@@ -74,27 +75,29 @@ def _class_stands(connection: Connection, name: str) -> bool:
 
 
 def words_of(connection: Connection, of_events: ColumnElement[bool], of_labels: ColumnElement[bool]) -> set[Word]:
-    words: set[Word] = {("label", name) for name in connection.scalars(select(labels.c.value).where(of_labels))}
-    query = select(events.c.label, events.c.field, events.c.features).where(of_events)
-    for label, field, features in connection.execute(query, execution_options={"yield_per": 10_000}):
-        words.update(words_in(label, field, features and from_json(features)))
+    """The words in the events and the labels that meet these conditions."""
+    words: set[Word] = set()
+    for label in connection.execute(select(labels.c.value.label("label"), labels.c.task).where(of_labels).distinct()):
+        words.update(words_in(label._asdict()))
+    query = select(events.c.features, *(events.c[key] for key in TEXT_KEYS)).where(of_events)
+    for event in connection.execute(query, execution_options={"yield_per": 10_000}):
+        words.update(words_in(event._asdict() | {"features": from_json(event.features or "null")}))
     return words
 
 
-def words_in(label: str | None, field: str | None, features: Iterable[str] | None) -> list[Word]:
-    named: list[tuple[Kind, str | None]] = [("label", label), ("field", field)]
-    named += [("features", name) for name in features or ()]
-    return [(kind, name) for kind, name in named if name is not None]
+def words_in(row: Mapping[str, Any]) -> list[Word]:
+    """The words in an event or a label."""
+    texts = [(key, text) for key in TEXT_KEYS if (text := row.get(key)) is not None]
+    return texts + [("features", name) for name in row.get("features") or ()]
 
 
 def forget_unused(connection: Connection, words: Iterable[Word]) -> None:
     for kind, name in words:
         if kind == "features":  # LIKE would ignore case on SQLite.
             uses = [func.replace(events.c.features, f"{to_json(name).decode()}:", "") != events.c.features]
-        elif kind == "field":
-            uses = [events.c.field == name]
         else:
-            uses = [labels.c.value == name, held_labels.c.value == name, events.c.label == name]
+            column = {"label": "value", "task": "task"}.get(kind)  # in the tables of labels
+            uses = [*(table.c[column] == name for table in (labels, held_labels) if column), events.c[kind] == name]
         if not _any(connection, *uses):
             kinds = [kind, "category"] if kind == "features" else [kind]
             connection.execute(delete(vocabulary).where(vocabulary.c.kind.in_(kinds), vocabulary.c.name == name))

@@ -3,20 +3,22 @@
 import torch
 from torch import Tensor, nn
 
+from model.backbone.edges import EDGE_INPUTS, PRESENT
 from model.precision import full_precision
-from model.state.sweep import EDGE_INPUTS, PRESENT
 
 
 class NeighbourAttention(nn.Module):
-    """The key projection is folded into the query, and the value projection into the layer that reads the result,
-    so there is no matrix product for each neighbour.
+    """Multi-head attention of a node over its neighbours.
+
+    The key projection is folded into the query, and the value projection into the layer that reads the result, so
+    there is no matrix product for each neighbour.
 
     Shapes: M nodes, K neighbours, H heads, D the width of memory, T = D + EDGE_INPUTS.
     """
 
     def __init__(self, inputs: int, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.token = heads, width + EDGE_INPUTS
+        self.heads, self.width, self.token = heads, width, width + EDGE_INPUTS
         self.outputs = heads * self.token
         self.query = nn.Linear(inputs, self.outputs)
 
@@ -30,8 +32,8 @@ class NeighbourAttention(nn.Module):
         return self.query(own).view(-1, self.heads, self.token).float()
 
     def weights(self, query: Tensor, tokens: Tensor) -> Tensor:
-        """[M, H, K]."""
-        absent = (tokens[:, None, :, PRESENT - EDGE_INPUTS] - 1) * 1e4
+        """The share of its attention that each head gives each neighbour: [M, H, K]."""
+        absent = (tokens[:, None, :, self.width + PRESENT] - 1) * 1e4
         scores = torch.add(absent, torch.bmm(query, tokens.mT), alpha=self.token**-0.5)
         # Softmax runs many times faster along the leading dimension than along a short last one.
         return scores.permute(2, 0, 1).softmax(0).permute(1, 2, 0).contiguous()

@@ -5,7 +5,9 @@ from torch import Tensor, nn
 
 
 class Cell(nn.Module):
-    size: int
+    """Makes a node's new state from a message. `place` is the message's number within its aggregator interval."""
+
+    size: int  # of the state
 
     def forward(self, message: Tensor, state: Tensor, place: Tensor) -> Tensor:
         raise NotImplementedError

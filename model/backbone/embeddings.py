@@ -4,14 +4,14 @@ from torch import Tensor, nn
 
 from model.backbone.attention import NeighbourAttention
 from model.clock import GAP_INPUTS
-from model.config import Config
+from model.config import NetworkConfig
 from model.precision import join
 
 
 class IdentityEmbedding(nn.Module):
-    """DyRep."""
+    """DyRep: the memory itself."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
 
     def forward(self, memory: Tensor, edges: Tensor, tokens: Tensor) -> Tensor:
@@ -21,7 +21,7 @@ class IdentityEmbedding(nn.Module):
 class TimeEmbedding(nn.Module):
     """JODIE: memory, projected by the time since the node's last event."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.drift = nn.Linear(GAP_INPUTS, config.width)
 
@@ -32,7 +32,7 @@ class TimeEmbedding(nn.Module):
 class AttentionEmbedding(nn.Module):
     """TGN: one layer of attention over the memory of the node's recent partners."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.attention = NeighbourAttention(config.width, config.width, config.heads)
         self.merge = nn.Linear(config.width + self.attention.outputs, config.width)

@@ -41,16 +41,19 @@ def _accumulate(total: Array, values: Array, row: int, weights: Array, start: in
 def gru_chain(
     states: Array, reads: Array, context: Array, w_input: Array, b_input: Array, w_hidden: Array, b_hidden: Array
 ) -> None:
-    """states[s] = GRU([states[reads[s, 1]], context[s]], states[reads[s, 0]]), in order. Weights come transposed."""
+    """Run the steps in order. Step s writes states[s], from the two states that reads[s] names and from context[s].
+
+    The weights come transposed.
+    """
     width = len(w_hidden)
     given, held = np.empty(3 * width, F), np.empty(3 * width, F)
     reset, update, fresh = given[:width], given[width : 2 * width], given[2 * width :]
     held_fresh = held[2 * width :]
     for s in range(len(reads)):
-        own = reads[s, 0]
+        own, partner = reads[s, 0], reads[s, 1]
         for j in range(3 * width):
             given[j], held[j] = b_input[j], b_hidden[j]
-        _accumulate(given, states, reads[s, 1], w_input, 0, width)
+        _accumulate(given, states, partner, w_input, 0, width)
         _accumulate(given, context, s, w_input, width, context.shape[1])
         _accumulate(held, states, own, w_hidden, 0, width)
         for j in range(2 * width):

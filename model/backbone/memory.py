@@ -7,35 +7,34 @@ import torch
 from torch import Tensor, nn
 
 from model.backbone.cells import CELLS, Aggregated, Cell, GruCell
+from model.backbone.edges import EDGE_INPUTS
 from model.backbone.gru_chain import gru_chain
 from model.backbone.messages import CONTEXT, MESSAGES, IdentityMessage
-from model.config import Config
+from model.config import NetworkConfig
 from model.events import Array
-from model.state.sweep import EDGE_INPUTS
 
 
 class StepInputs(NamedTuple):
-    """What memory steps take besides states. `model.state.sweep.Steps` describes them."""
+    """What memory steps take besides states. Shapes: S steps, F feature columns."""
 
-    edges: Tensor
-    place: Tensor
-    vector: Tensor
-    features: Tensor
+    edges: Tensor  # [S, 1 + reach, EDGE_INPUTS]: the node's own gap, and then the ages of its partner's neighbours
+    place: Tensor  # [S, 1] the message's number within its aggregator interval
+    vector: Tensor  # [S] the partner's learned vector
+    features: Tensor  # [S, F]
 
 
 class Memory(nn.Module):
-    """A node's state is its cell's state, followed by the features of its newest event.
+    """Makes a node's next state. A state is the cell's state, followed by the features of the node's newest event.
 
-    Shapes: S steps, R = 2 + reach states read by each, F feature columns.
+    A step reads the states of the node, of its partner, and of `reach` of the partner's neighbours, in that order.
     """
 
-    def __init__(self, config: Config, features: int, vectors: int) -> None:
+    def __init__(self, config: NetworkConfig, features: int, vectors: int) -> None:
         super().__init__()
-        _, message, cell = config.parts
         self.width, self.neighbours = config.width, config.neighbours
-        self.message = MESSAGES[message](config)
+        self.message = MESSAGES[config.parts.message](config)
         self.reach = self.message.reach
-        self.cell: Cell = CELLS[cell](self.message.outputs, config.width)
+        self.cell: Cell = CELLS[config.parts.cell](self.message.outputs, config.width)
         if config.aggregator != "none":
             self.cell = Aggregated(self.cell, self.message.outputs, mean=config.aggregator == "mean")
         self.size = self.cell.size + features
@@ -49,7 +48,7 @@ class Memory(nn.Module):
         shown = known < len(self.vectors)
         if self.training:
             shown &= torch.rand(known.shape, device=known.device) >= self.vector_dropout
-        return self.vectors.index_select(0, (known * shown).flatten()).view(*known.shape, CONTEXT)
+        return self.vectors.index_select(0, known * shown)
 
     def context(self, steps: StepInputs) -> Tensor:
         """The part of each message that does not depend on memory: [S, CONTEXT]."""
@@ -57,14 +56,14 @@ class Memory(nn.Module):
         return context + steps.features @ self.features if len(self.features) else context
 
     def forward(self, read: Tensor, context: Tensor, edges: Tensor, place: Tensor) -> Tensor:
-        """[S, R, size] -> the new cell states, [S, cell.size]."""
-        width = self.width
-        tokens = torch.cat([read[:, 2:, :width], edges[:, 1:]], dim=2) if self.reach else None
-        message = self.message.forward(read[:, 0, :width], read[:, 1, :width], context, tokens)
-        return self.cell.forward(message, read[:, 0, : self.cell.size], place)
+        """From the states that each step reads, [S, 2 + reach, size], make the new cell states, [S, cell.size]."""
+        own, partner, neighbours = read[:, 0], read[:, 1], read[:, 2:]
+        tokens = torch.cat([neighbours[..., : self.width], edges[:, 1:]], dim=2) if self.reach else None
+        message = self.message.forward(own[:, : self.width], partner[:, : self.width], context, tokens)
+        return self.cell.forward(message, own[:, : self.cell.size], place)
 
-    def fill(self, states: Tensor, reads: Tensor, levels: Array, steps: StepInputs) -> None:
-        """Write step s into states[s]. The steps of one level do not read each other, so they go as one batch."""
+    def run_steps(self, states: Tensor, reads: Tensor, level_ends: Array, steps: StepInputs) -> None:
+        """Write the result of step s into states[s]. The steps of one level do not read each other."""
         context = self.context(steps)
         states[: len(reads), self.cell.size :] = steps.features
         if states.is_cpu and isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
@@ -72,7 +71,7 @@ class Memory(nn.Module):
             arrays = (states, reads, context, gru.weight_ih.T, gru.bias_ih, gru.weight_hh.T, gru.bias_hh)
             gru_chain(*(array.detach().contiguous().numpy() for array in arrays))
             return
-        sizes = np.diff(levels, prepend=0).tolist()
-        parts = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])
-        for slots, *rest, made in zip(*(part.split(sizes) for part in parts), strict=True):
-            made.copy_(self.forward(torch.embedding(states, slots), *rest))
+        sizes = np.diff(level_ends, prepend=0).tolist()
+        columns = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])
+        for slots, *inputs, result in zip(*(column.split(sizes) for column in columns), strict=True):
+            result.copy_(self.forward(torch.embedding(states, slots), *inputs))

@@ -3,16 +3,16 @@
 from torch import Tensor, nn
 
 from model.backbone.attention import NeighbourAttention
-from model.config import Config
+from model.config import NetworkConfig
 from model.precision import join
 
-CONTEXT = 32
+CONTEXT = 32  # the size of the part of a message that describes the event
 
 
 class IdentityMessage(nn.Module):
-    """Leaves the node's own memory out, since the cell reads it anyway."""
+    """The partner's memory and the context. The node's own memory is left out, since the cell reads it anyway."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.outputs, self.reach = config.width + CONTEXT, 0
 
@@ -21,7 +21,9 @@ class IdentityMessage(nn.Module):
 
 
 class MlpMessage(nn.Module):
-    def __init__(self, config: Config) -> None:
+    """A small network over both memories and the context."""
+
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.outputs, self.reach = config.width, 0
         self.mlp = nn.Sequential(
@@ -35,7 +37,7 @@ class MlpMessage(nn.Module):
 class AttentionMessage(nn.Module):
     """DyRep: a node hears of its partner's neighbourhood."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.attention = NeighbourAttention(config.width, config.width, config.heads)
         self.outputs, self.reach = config.width + CONTEXT + self.attention.outputs, config.neighbours

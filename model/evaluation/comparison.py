@@ -15,7 +15,10 @@ METRICS: dict[str, Callable[..., float]] = {"ap": average_precision_score, "auc"
 
 
 def compare(metric: str, truth: Array, new: Array, serving: Array) -> dict[str, Any] | None:
-    """On the same cases. Clearly worse is a drop of over 0.01 that is also over two bootstrap standard errors."""
+    """Compare two models' scores for the same cases. Returns None if there are too few to judge by.
+
+    Clearly worse is a drop of over 0.01 that is also over two bootstrap standard errors.
+    """
     if min(truth.sum(), (~truth).sum()) < FEWEST:
         return None
     measure, random = METRICS[metric], np.random.default_rng(0)

@@ -1,9 +1,9 @@
 """Scores a model on held-back events, always by an exact replay under frozen weights."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from model.config import Config
 from model.evaluation.comparison import compare
@@ -11,50 +11,50 @@ from model.evaluation.metrics import link_metrics, ranking_metrics, ranks
 from model.evaluation.negatives import DYGLIB_BATCH, distinct_others, other_destinations, own_past_partners, past_pairs
 from model.evaluation.rules import rule_scores
 from model.evaluation.splits import in_field
-from model.events import Array, Events
+from model.events import Array, Dataset, Events
+from model.inference import GraphState
 from model.predictor import Predictor
 from model.state.index import KeyIndex
-from model.state.replay import apply, replay
-from model.state.stream import Stream
-from model.state.table import Table
 
 MOST_RANKED_PAIRS = 6_000_000
 
 
-@torch.no_grad()
-def link_logits(predictor: Predictor, table: Table, events: Stream, nodes: Array, times: Array) -> Array:
-    """Apply the events, and score rows [source, candidates...] at their times, which may be in any order."""
-    order = np.argsort(times, kind="stable")
-    views = replay(predictor, table, events, events.before(nodes[order], times[order]))
-    logits = np.empty((len(nodes), nodes.shape[1] - 1), np.float32)
-    logits[order] = torch.cat([predictor.link(view) for view in views]).cpu().numpy()
-    return logits
+class FalseLinks(NamedTuple):
+    """One way of drawing negatives: a false pair for each of some targets."""
+
+    targets: Array  # positions among the targets
+    pairs: Array
 
 
-class LinkExam:
-    """The `targets` among `events`, each against false links that are the same for every model."""
+class LinkEvaluator:
+    """Tests the `targets` among `events`, each against false links that are the same for every model.
+
+    Nodes are numbered here from 1, and `keys` turns those numbers back into keys.
+    """
 
     def __init__(self, events: Events, targets: Array, config: Config) -> None:
         self.events, self.targets, self.config = events, targets, config
-        self.ends = KeyIndex().add(events.ends)  # as a new table numbers them
+        index = KeyIndex()
+        self.ends = index.add(events.ends)
+        self.keys = np.zeros(index.size, np.int64)
+        self.keys[self.ends] = events.ends
         self.true, self.times = self.ends[targets], events.time[targets]
-        self.pool = np.unique(self.ends[in_field(events, config.finetune_field), 1])
-        self.dyglib = config.protocol == "dyglib"
+        self.pool = np.unique(self.ends[in_field(events, config.data.finetune_field), 1])
+        self.dyglib = config.data.protocol == "dyglib"
         self.batch = DYGLIB_BATCH if self.dyglib else None
-        self.random = np.random.default_rng([config.seed, len(targets)])
+        self.random = np.random.default_rng([config.trainer.seed, len(targets)])
         self.false = self._random_pairs(self.true, self.pool)
 
     def _random_pairs(self, true: Array, pool: Array) -> Array:
+        sources, destinations = true.T
         if self.dyglib or len(pool) < 2:
-            return np.column_stack([true[:, 0], self.random.choice(pool, len(true))])
-        return np.column_stack([true[:, 0], other_destinations(pool, true[:, 1], 1, self.random)])
+            return np.column_stack([sources, self.random.choice(pool, len(true))])
+        return np.column_stack([sources, other_destinations(pool, destinations, 1, self.random)])
 
     def _logits(self, predictor: Predictor) -> Array:
-        """[targets, 2]: the true link, then the false one."""
-        table = predictor.table()
-        stream = predictor.stream(table, self.events[: self.targets[-1] + 1])
-        nodes = np.column_stack([self.true, self.false[:, 1]])
-        return link_logits(predictor, table, stream, np.where(nodes <= len(table), nodes, 0), self.times)
+        """For each target, the logit of the true link and then of the false one."""
+        nodes = self.keys[np.column_stack([self.true, self.false[:, 1]])]
+        return GraphState(predictor).backtest(self.events[: self.targets[-1] + 1], nodes, self.times)
 
     def average_precision(self, predictor: Predictor) -> float:
         true, false = self._logits(predictor).T
@@ -64,51 +64,52 @@ class LinkExam:
         truth = np.tile([True, False], len(self.targets))
         return compare("ap", truth, self._logits(new).ravel(), self._logits(serving).ravel())
 
-    def report(self, predictor: Predictor, trained_on: Events) -> tuple[dict[str, Any], Table]:
-        """Every link metric; and the state after all the events."""
-        table = predictor.table()
-        stream = predictor.stream(table, self.events)
-        start = int(np.searchsorted(stream.time, self.times[0]))
-        apply(predictor, table, stream.cut(slice(start)))
-        rest = stream.cut(slice(start, None))
-        ranking = self._ranking(predictor, table.copy(), rest) if self.config.rank_against else {}
+    def report(self, predictor: Predictor, trained_on: Events) -> tuple[dict[str, Any], GraphState]:
+        """Every link metric, and the state after all the events."""
+        state, start = GraphState(predictor), int(np.searchsorted(self.events.time, self.times[0]))
+        state.update(Dataset(self.events[:start]))
+        rest = self.events[start:]
+        ranking = self._ranking(state.copy(), rest) if self.config.data.rank_against else {}
 
+        tests = self._false_links(trained_on)
+        pairs = np.concatenate([self.true, *(test.pairs for test in tests.values())])
+        times = np.concatenate([self.times, *(self.times[test.targets] for test in tests.values())])
+        metrics = self._graded(state.backtest(rest, self.keys[pairs], times)[:, 0], tests)
+        rules = rule_scores(self.ends, self.events.time, pairs, times)
+        return metrics | ranking | {"rules": {name: self._graded(rule, tests) for name, rule in rules.items()}}, state
+
+    def _false_links(self, trained_on: Events) -> dict[str, FalseLinks]:
         every = np.arange(len(self.targets))
-        new = np.flatnonzero(~np.isin(self.events[self.targets].ends, trained_on.ends).all(axis=1))
-        new_pool = np.unique(self.true[new, 1]) if self.dyglib else self.pool
+        with_new_node = np.flatnonzero(~np.isin(self.events[self.targets].ends, trained_on.ends).all(axis=1))
+        new_pool = np.unique(self.true[with_new_node, 1]) if self.dyglib else self.pool
         tests = {
-            "random": (every, self.false),
-            "new_nodes": (new, self._random_pairs(self.true[new], new_pool)),
+            "random": FalseLinks(every, self.false),
+            "new_nodes": FalseLinks(with_new_node, self._random_pairs(self.true[with_new_node], new_pool)),
             "past_partners": self._past_partners(),
         }
-        pairs = np.concatenate([self.true, *(false for _, false in tests.values())])
-        times = np.concatenate([self.times, *(self.times[which] for which, _ in tests.values())])
+        return {name: test for name, test in tests.items() if len(test.targets)}
 
-        def graded(scores: Array) -> dict[str, Any]:
-            true, *falses = np.split(scores, np.cumsum([len(every), len(every), len(new)]))
-            results: dict[str, Any] = {
-                name: {**link_metrics(true[which], false, self.batch), "events": len(which)}
-                for (name, (which, _)), false in zip(tests.items(), falses, strict=True)
-                if len(which)
-            }
-            return {**results.pop("random"), **results}
-
-        scores = link_logits(predictor, table, rest, pairs, times)[:, 0]
-        rules = {name: graded(rule) for name, rule in rule_scores(self.ends, stream.time, pairs, times).items()}
-        return {**graded(scores), **ranking, "rules": rules}, table
-
-    def _past_partners(self) -> tuple[Array, Array]:
+    def _past_partners(self) -> FalseLinks:
+        log = (self.ends, self.events.time, self.targets, self.random)
         if self.dyglib:
-            return np.arange(len(self.targets)), past_pairs(self.ends, self.events.time, self.targets, self.random)
-        partners, found = own_past_partners(self.ends, self.events.time, self.targets, self.random)
-        return np.flatnonzero(found), np.column_stack([self.true[:, 0], partners])[found]
+            return FalseLinks(np.arange(len(self.targets)), past_pairs(*log))
+        partners, found = own_past_partners(*log)
+        return FalseLinks(np.flatnonzero(found), np.column_stack([self.true[:, 0], partners])[found])
 
-    def _ranking(self, predictor: Predictor, table: Table, events: Stream) -> dict[str, Any]:
-        count = min(self.config.rank_against, len(self.pool) - 1)
-        which = slice(None, None, -(-len(self.true) * count // MOST_RANKED_PAIRS))
-        true = self.true[which]
-        nodes = np.hstack(
-            [true, distinct_others(self.pool, true[:, 1], count, np.random.default_rng(self.config.seed))]
-        )
-        rank = ranks(link_logits(predictor, table, events, nodes, self.times[which]))
+    def _graded(self, scores: Array, tests: dict[str, FalseLinks]) -> dict[str, Any]:
+        """`scores` are those of the true links, and then those of each test's false ones."""
+        sizes = [len(self.targets), *(len(test.targets) for test in tests.values())]
+        true, *falses = np.split(scores, np.cumsum(sizes)[:-1])
+        results: dict[str, Any] = {
+            name: {**link_metrics(true[test.targets], false, self.batch), "events": len(test.targets)}
+            for (name, test), false in zip(tests.items(), falses, strict=True)
+        }
+        return {**results.pop("random"), **results}
+
+    def _ranking(self, state: GraphState, events: Events) -> dict[str, Any]:
+        count = min(self.config.data.rank_against, len(self.pool) - 1)
+        sample = slice(None, None, math.ceil(len(self.true) * count / MOST_RANKED_PAIRS))
+        true, random = self.true[sample], np.random.default_rng(self.config.trainer.seed)
+        nodes = np.hstack([true, distinct_others(self.pool, true[:, 1], count, random)])
+        rank = ranks(state.backtest(events, self.keys[nodes], self.times[sample]))
         return {**ranking_metrics(rank), "ranked_against": count, "ranked_events": len(true)}

@@ -8,13 +8,13 @@ DYGLIB_BATCH = 200
 
 
 def other_destinations(pool: Array, true: Array, count: int, random: np.random.Generator) -> Array:
-    """[len(true), count], uniform over the sorted `pool` without each row's true destination."""
+    """For each true destination, draw `count` others from the sorted `pool`, uniformly: [len(true), count]."""
     drawn = random.integers(len(pool) - 1, size=(len(true), count))
     return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]
 
 
 def distinct_others(pool: Array, true: Array, count: int, random: np.random.Generator) -> Array:
-    """The same without replacement, so that a large count gives every other destination once."""
+    """Draw other destinations without replacement, so that a large count gives each of them once."""
     count = min(count, len(pool) - 1)
     drawn = np.stack([random.choice(len(pool) - 1, count, replace=False, shuffle=False) for _ in true])
     return pool[drawn + (drawn >= np.searchsorted(pool, true)[:, None])]
@@ -26,6 +26,7 @@ def first_meetings(ends: Array) -> Array:
 
 
 def pair_codes(ends: Array) -> Array:
+    """One number for each pair of nodes."""
     return ends[:, 0] << 32 | ends[:, 1]
 
 
@@ -33,16 +34,17 @@ def own_past_partners(ends: Array, times: Array, targets: Array, random: np.rand
     """For each target, another destination that its source met earlier; and which targets have one."""
     first = first_meetings(ends)
     first = first[np.argsort(ends[first, 0], kind="stable")]
-    order = ends[first, 0] << 32 | first
-    sources = ends[targets, 0] << 32
-    start = np.searchsorted(order, sources)
-    count = np.searchsorted(order, sources | np.searchsorted(times, times[targets])) - start
-    drawn = random.integers(count.clip(1))
-    drawn += (ends[first[(start + drawn).clip(max=len(first) - 1)], 1] == ends[targets, 1]) * random.integers(
-        1, count.clip(2)
-    )
-    partners = ends[first[(start + drawn % count.clip(1)).clip(max=len(first) - 1)], 1]
-    return partners, (count > 0) & (partners != ends[targets, 1])
+    by_source_then_position = ends[first, 0] << 32 | first
+    sources, true = ends[targets, 0] << 32, ends[targets, 1]
+    start = np.searchsorted(by_source_then_position, sources)
+    met = np.searchsorted(by_source_then_position, sources | np.searchsorted(times, times[targets])) - start
+
+    def partners(drawn: Array) -> Array:
+        return ends[first[(start + drawn % met.clip(1)).clip(max=len(first) - 1)], 1]
+
+    drawn = random.integers(met.clip(1))
+    drawn += np.where(partners(drawn) == true, random.integers(1, met.clip(2)), 0)  # Step past the true one.
+    return partners(drawn), (met > 0) & (partners(drawn) != true)
 
 
 def past_pairs(ends: Array, times: Array, targets: Array, random: np.random.Generator) -> Array:

@@ -8,14 +8,17 @@ import torch
 from torch import Tensor
 
 from model.events import Array, Events
-from model.predictor import Predictor, Task
+from model.predictor import Predictor
 from model.state.replay import apply
 from model.state.table import Table
+from model.tasks.embedding import Task
 
 CHUNK = 1024
 
 
 class Checkpoints(NamedTuple):
+    """Copies of the known nodes' memory, oldest first."""
+
     memory: Tensor  # [L, 1 + known nodes, width], zero for a node not yet seen
     time: Array  # of the newest event behind each
 
@@ -28,16 +31,18 @@ class Checkpoints(NamedTuple):
 
     @torch.no_grad()
     def all_fused(self, task: Task) -> Tensor | None:
+        """EI for every known node."""
         rows = torch.arange(len(task.evolved), device=task.evolved.device).split(CHUNK)
         parts = [part for known in rows if (part := self.fused(task, known)) is not None]
         return torch.cat(parts) if parts else None
 
     @torch.no_grad()
     def freeze(self, task: Task) -> None:
+        """Store each node's MLP(EI) in the task, which then needs no checkpoints."""
         if task.evolution is not None and (fused := self.all_fused(task)) is not None:
             task.evolved.copy_(task.evolution(fused))
 
-    def under(self, source: Predictor, target: Predictor) -> "Checkpoints":
+    def renumbered(self, source: Predictor, target: Predictor) -> "Checkpoints":
         """The same checkpoints, by the rows of another model's known nodes."""
         rows = np.append(0, source.known.find(target.nodes.cpu().numpy()))
         return Checkpoints(self.memory[:, torch.from_numpy(rows).to(self.memory.device)], self.time)
@@ -46,19 +51,17 @@ class Checkpoints(NamedTuple):
 NO_CHECKPOINTS = Checkpoints(torch.zeros(0, 0, 0), np.zeros(0, np.int64))
 
 
-def checkpoint(predictor: Predictor, table: Table) -> Tensor:
+def take_checkpoint(predictor: Predictor, table: Table) -> Tensor:
     rows = np.append(0, table.index.find(predictor.nodes.cpu().numpy()))
-    slots = torch.from_numpy(rows + table.scratch).to(table.states.device)
-    return table.states.index_select(0, slots)[:, : predictor.config.width].half()
+    return table.states.index_select(0, table.slots(rows))[:, : predictor.memory.width].half()
 
 
-def along_stream(predictor: Predictor, events: Events) -> Checkpoints:
-    """Evenly spaced along these events, under the model's present weights."""
-    config, table = predictor.config, predictor.table()
-    memory = table.states.new_empty(config.checkpoints, 1 + len(predictor.nodes), config.width, dtype=torch.half)
-    stream = predictor.stream(table, events)
-    ends = np.ceil(np.linspace(0, len(events), config.checkpoints + 1)).astype(int)
-    for at, (start, end) in enumerate(itertools.pairwise(ends)):
-        apply(predictor, table, stream.cut(slice(start, end)))
-        memory[at] = checkpoint(predictor, table)
-    return Checkpoints(memory, events.time[ends[1:] - 1])
+def checkpoints_along(predictor: Predictor, events: Events) -> Checkpoints:
+    """Take checkpoints evenly spaced along these events, under the model's present weights."""
+    count, table = predictor.config.pretrain.checkpoints, predictor.table()
+    memory = table.states.new_empty(count, 1 + len(predictor.nodes), predictor.memory.width, dtype=torch.half)
+    stream, bounds = table.stream(events), np.ceil(np.linspace(0, len(events), count + 1)).astype(int)
+    for at, (start, end) in enumerate(itertools.pairwise(bounds)):
+        apply(table, stream.cut(slice(start, end)))
+        memory[at] = take_checkpoint(predictor, table)
+    return Checkpoints(memory, events.time[bounds[1:] - 1])

@@ -7,20 +7,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from model.config import Config
+from model.config import PretrainConfig
 from model.events import Array
-from model.pretrain.history import index_history
+from model.pretrain.adjacency import index_events
 from model.pretrain.samplers import CHRONOLOGICAL, NEWEST, REVERSE, Subgraphs, sample_subgraphs
 from model.state.stream import Stream
 
 
 class Samples(NamedTuple):
-    """For a batch's anchors: its sources that have a history."""
+    """The subgraphs of a batch's anchors, which are its sources that have a history."""
 
     anchors: Array  # positions in the batch
-    recent: Subgraphs | None  # TP
-    agelong: Subgraphs | None  # TN
-    own: Subgraphs | None  # SP
+    recent: Subgraphs | None  # the temporal positive, TP
+    agelong: Subgraphs | None  # the temporal negative, TN
+    own: Subgraphs | None  # the structural positive, SP
     others: Array  # for each anchor, an anchor that is another node, whose SP is its SN; or itself, if there is none
 
 
@@ -30,21 +30,23 @@ class Pooled(NamedTuple):
 
 
 class Contrasts:
-    def __init__(self, config: Config, stream: Stream, rows: int) -> None:
-        self.config, self.stream = config, stream
-        self.history = index_history(stream.ends, stream.time, rows)
+    """Samples subgraphs around the sources of some events, pools their memory, and gives the triplet losses."""
+
+    def __init__(self, config: PretrainConfig, width: int, stream: Stream, rows: int) -> None:
+        self.config, self.width, self.stream = config, width, stream
+        self.adjacency = index_events(stream.ends, stream.time, rows)
 
     def sample(self, events: Array, random: np.random.Generator) -> Samples:
         config = self.config
-        anchors = np.flatnonzero(self.history.earlier[events])
+        anchors = np.flatnonzero(self.adjacency.earlier[events])
         events = events[anchors]
-        roots, earlier, times = self.stream.ends[events, 0], self.history.earlier[events], self.stream.time[events]
+        roots, earlier, times = self.stream.ends[events, 0], self.adjacency.earlier[events], self.stream.time[events]
 
         def subgraphs(wanted: bool, rule: int, width: int) -> Subgraphs | None:
             if not wanted:
                 return None
             seed = int(random.integers(2**63))
-            return sample_subgraphs(self.history, roots, earlier, times, rule, width, config.hops, config.tau, seed)
+            return sample_subgraphs(self.adjacency, roots, earlier, times, rule, width, config.hops, config.tau, seed)
 
         return Samples(
             anchors,
@@ -59,11 +61,12 @@ class Contrasts:
         config, pairs = self.config, []
 
         def pooled(subgraphs: Subgraphs) -> Tensor:
-            return readout(states, subgraphs, config.readout)[:, : config.width]
+            return readout(states, subgraphs, config.readout)[:, : self.width]
 
         if len(samples.anchors) and samples.recent and samples.agelong:
             pairs.append((1 - config.beta, pooled(samples.recent), pooled(samples.agelong)))
-        if len(samples.anchors) and samples.own and samples.others[0] != 0:
+        has_other_nodes = len(samples.anchors) and samples.others[0] != 0
+        if has_other_nodes and samples.own:
             own = pooled(samples.own)
             pairs.append((config.beta, own, own[torch.from_numpy(samples.others).to(states.device)]))
         return Pooled(torch.from_numpy(samples.anchors).to(states.device), pairs)

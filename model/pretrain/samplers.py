@@ -10,7 +10,7 @@ import numpy as np
 
 from model.compiled import kernel
 from model.events import Array
-from model.pretrain.history import History
+from model.pretrain.adjacency import Adjacency
 
 CHRONOLOGICAL, REVERSE, NEWEST = 0, 1, 2
 
@@ -22,7 +22,7 @@ class Subgraphs(NamedTuple):
 
 @kernel
 def sample_subgraphs(
-    history: History,
+    adjacency: Adjacency,
     roots: Array,
     earlier: Array,
     times: Array,
@@ -32,16 +32,19 @@ def sample_subgraphs(
     tau: float,
     seed: int,
 ) -> Subgraphs:
-    """`earlier` is the number of events that each root had strictly before its time."""
+    """Grow a tree of `hops` levels from each root, with `width` children for each node.
+
+    `earlier` is the number of events that each root had strictly before its time.
+    """
     most = 1
     for _ in range(hops):
         most = most * width + 1
     nodes, hop_ends = np.empty(len(roots) * most, np.int64), np.empty((len(roots), 1 + hops), np.int64)
-    counts, moments = np.empty(most, np.int64), np.empty(most, np.int64)
-    start, entries = history.start, history.entries
+    counts, reached_at = np.empty(most, np.int64), np.empty(most, np.int64)
+    start, entries = adjacency.start, adjacency.entries
     random, base = np.uint64(seed), 0
     for r in range(len(roots)):
-        nodes[base], counts[0], moments[0] = roots[r], earlier[r], times[r]
+        nodes[base], counts[0], reached_at[0] = roots[r], earlier[r], times[r]
         done, size = 0, 1
         hop_ends[r, 0] = base + 1
         for hop in range(hops):
@@ -53,13 +56,15 @@ def sample_subgraphs(
                 oldest, newest = entries[first].time, entries[first + count - 1].time
                 # Eq. 7 and 8, as weights relative to the likeliest event's, for rejection sampling.
                 likeliest = newest if rule == CHRONOLOGICAL else oldest
-                sharpness = 1 / (tau * (moments[parent] - oldest))
+                sharpness = 1 / (tau * (reached_at[parent] - oldest))
                 goal = size + (min(width, count) if rule == NEWEST else width)
                 while size < goal:
+                    # One step of a linear congruential generator gives both an event and a threshold to accept it by.
                     random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
                     drawn = np.int64((random >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
                     entry = entries[first + (count - goal + size if rule == NEWEST else drawn)]
-                    nodes[base + size], counts[size], moments[size] = entry.partner, entry.partner_earlier, entry.time
+                    nodes[base + size], counts[size] = entry.partner, entry.partner_earlier
+                    reached_at[size] = entry.time
                     threshold = THRESHOLDS[(random >> np.uint64(20)) & np.uint64(len(THRESHOLDS) - 1)]
                     size += (rule == NEWEST) | (abs(entry.time - likeliest) * sharpness <= threshold)
             hop_ends[r, hop + 1] = base + size

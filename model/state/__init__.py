@@ -1,1 +1,1 @@
-"""Node records, and the one function that moves them forward."""
+"""Node records, and the one way in which events move them forward."""

@@ -1,58 +1,66 @@
-"""Events and state in, new state out: the only producer of state, in training and in serving."""
+"""Events and state in, new state and views out. Training and serving both get all their state here."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from model.backbone.memory import Memory, StepInputs
-from model.clock import Clock
+from model.backbone.memory import StepInputs
 from model.events import Array
 from model.state.last_steps import LastSteps
+from model.state.reading import Reading, read_now
 from model.state.stream import Queries, Stream
-from model.state.sweep import sweep
+from model.state.sweep import Plan, sweep
 from model.state.table import Table
 from model.state.view import View
 
 
 @torch.no_grad()
-def advance(
-    table: Table, memory: Memory, clock: Clock, events: Stream, queries: Queries, last_steps: LastSteps | None = None
-) -> View:
-    """Apply one window of events to the table, and return what the queries among them see."""
+def advance(table: Table, events: Stream, queries: Queries, last_steps: LastSteps | None = None) -> View | None:
+    """Apply one window of events to the table, and return what the queries among them see, if there are any."""
     assert len(events.time) <= table.window
-    states = table.states
-    steps, reading = sweep(
-        table.traces, table.index.cells, table.slot_of, table.scratch, clock.packed, memory.neighbours, memory.reach,
-        events.ends, events.time, events.reports, queries.nodes, queries.after, queries.time,
-    )  # fmt: skip
-
-    def put(array: Array) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if states.is_cpu else tensor.to(states.device, non_blocking=True)
-
-    if len(steps.event):
-        inputs = StepInputs(
-            put(steps.edges), put(steps.place[:, None]), put(steps.vector), put(events.features[steps.event])
-        )
-        memory.fill(states, put(steps.reads), steps.levels, inputs)
-        if last_steps:
-            last_steps.note(torch.embedding(states, put(steps.reads)), inputs)
-
-    slots, edges = put(reading.slots), put(reading.edges)
-    neighbours = torch.embedding(states, put(reading.neighbours))
-    view = View(
-        torch.embedding(states, slots),
-        edges,
-        torch.cat([neighbours if memory.size == memory.width else neighbours[..., : memory.width], edges], dim=3),
-        put(reading.known),
-        put(reading.vectors),
-        *(put(np.log(part, out=part)) for part in (reading.node_inputs, reading.pair_inputs, reading.class_inputs)),
-    )
+    reach = table.dynamics.memory.reach
+    plan, reading = sweep(table.for_kernels(), reach, events.ends, events.time, events.label_changes, *queries)
+    if len(events.time):
+        _make_new_memory(table, plan, events.features, last_steps)
+    view = _view(table, reading) if len(queries.time) else None
     if last_steps:
-        last_steps.recall(slots)
-
-    if len(steps.event):
-        changed, newest = put(steps.changed + table.scratch), put(steps.newest)
-        for kept in (states, *(last_steps.kept if last_steps else ())):
-            kept.index_copy_(0, changed, kept.index_select(0, newest))
+        last_steps.recall(_on_device(table, reading.slots))
+    if len(events.time):
+        _keep_newest_memory(table, plan, last_steps)
     return view
+
+
+def look(table: Table, rows: Array, times: Array) -> View:
+    """What queries about these rows, [Q, N], see in the table as it stands. Nothing changes."""
+    return _view(table, read_now(table.for_kernels(), rows, times))
+
+
+def _on_device(table: Table, array: Array) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor if table.states.is_cpu else tensor.to(table.states.device, non_blocking=True)
+
+
+def _make_new_memory(table: Table, plan: Plan, features: Array, last_steps: LastSteps | None) -> None:
+    """Run the memory steps, which write their results in the table's scratch slots."""
+    steps, reads = plan.steps, _on_device(table, plan.steps.reads)
+    arrays = (steps.edges, steps.place[:, None], steps.vector, features[steps.event])
+    inputs = StepInputs(*(_on_device(table, array) for array in arrays))
+    table.dynamics.memory.run_steps(table.states, reads, plan.level_ends, inputs)
+    if last_steps:
+        last_steps.note(torch.embedding(table.states, reads), inputs)
+
+
+def _keep_newest_memory(table: Table, plan: Plan, last_steps: LastSteps | None) -> None:
+    """Copy each changed node's newest memory from the scratch slots to its own."""
+    own, newest = _on_device(table, plan.changed_rows + table.scratch), _on_device(table, plan.newest_slots)
+    for by_slot in (table.states, *(last_steps.kept if last_steps else ())):
+        by_slot.index_copy_(0, own, by_slot.index_select(0, newest))
+
+
+def _view(table: Table, reading: Reading) -> View:
+    for inputs in (reading.node_inputs, reading.pair_inputs, reading.class_inputs):
+        np.log(inputs, out=inputs)
+    slots, neighbours, edges, *rest = (_on_device(table, array) for array in reading)
+    memory, around = table.dynamics.memory, torch.embedding(table.states, neighbours)
+    tokens = torch.cat([around if memory.size == memory.width else around[..., : memory.width], edges], dim=3)
+    return View(torch.embedding(table.states, slots), edges, tokens, *rest)

@@ -6,19 +6,21 @@ from model.compiled import kernel
 from model.events import Array
 
 ABSENT = 0
+KEY, ROW = 0, 1  # the two columns of a cell
 
 
 @kernel
 def _place(cells: Array, key: int) -> int:
+    """The cell that holds this key, or the empty one where it would go."""
     at = (key * 0x2545F4914F6CDD1D >> 24) & (len(cells) - 1)
-    while cells[at, 1] != ABSENT and cells[at, 0] != key:
+    while cells[at, ROW] != ABSENT and cells[at, KEY] != key:
         at = (at + 1) & (len(cells) - 1)
     return at
 
 
 @kernel
 def row_of(cells: Array, key: int) -> int:
-    return cells[_place(cells, key), 1]
+    return cells[_place(cells, key), ROW]
 
 
 @kernel
@@ -36,14 +38,14 @@ def _add(cells: Array, keys: Array, size: int) -> tuple[Array, Array, int]:
         if 2 * size >= len(cells):
             old, cells = cells, np.zeros((2 * len(cells), 2), np.int64)
             for j in range(len(old)):
-                if old[j, 1] != ABSENT:
-                    at = _place(cells, old[j, 0])
-                    cells[at, 0], cells[at, 1] = old[j, 0], old[j, 1]
+                if old[j, ROW] != ABSENT:
+                    at = _place(cells, old[j, KEY])
+                    cells[at, KEY], cells[at, ROW] = old[j, KEY], old[j, ROW]
         at = _place(cells, keys[i])
-        if cells[at, 1] == ABSENT:
-            cells[at, 0], cells[at, 1] = keys[i], size
+        if cells[at, ROW] == ABSENT:
+            cells[at, KEY], cells[at, ROW] = keys[i], size
             size += 1
-        rows[i] = cells[at, 1]
+        rows[i] = cells[at, ROW]
     return cells, rows, size
 
 

@@ -7,7 +7,10 @@ from model.backbone.memory import Memory, StepInputs
 
 
 class LastSteps:
-    """The inputs of the step that made each slot of a table. `place` is 0 in a slot that no noted step has made."""
+    """Keeps the inputs of the step that made each slot of a table.
+
+    `kept` has the states that the step read, and then its StepInputs. `place` is 0 where no noted step made the slot.
+    """
 
     def __init__(self, slots: int) -> None:
         self.slots = slots
@@ -24,11 +27,13 @@ class LastSteps:
 
 
 def redo(memory: Memory, stored: Tensor, recalled: list[Tensor]) -> Tensor:
-    """A view's states, as a function of the weights."""
+    """Compute a view's states again from their last steps, so that gradients reach the weights."""
     if not recalled:
         return stored
-    read, step = recalled[0], StepInputs(*recalled[1:])
+    read, *inputs = recalled
+    step = StepInputs(*inputs)
     made = memory(read, memory.context(step), step.edges, step.place.clamp(min=1)).float()
     if step.features.shape[1]:
         made = torch.cat([made, step.features], dim=1)
-    return torch.lerp(stored.flatten(0, 1), made, step.place.clamp(max=1)).view_as(stored)
+    has_a_step = step.place.clamp(max=1)
+    return torch.lerp(stored.flatten(0, 1), made, has_a_step).view_as(stored)

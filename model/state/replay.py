@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
 import torch
 
-from model.events import Array
-from model.predictor import Predictor
 from model.state.advance import advance
-from model.state.stream import NO_EVENTS, NO_QUERIES, Queries, Stream, windows
+from model.state.stream import NO_QUERIES, Queries, Stream, windows
 from model.state.table import Table
 from model.state.view import View
 
@@ -19,16 +16,17 @@ T = TypeVar("T")
 NODES_AT_ONCE = 3072
 
 
-def ahead(items: Iterator[T], between: Callable[[], object] = lambda: None) -> Iterator[T]:
-    """Make each item on a core of its own while the caller works on the one before.
+def prefetched(items: Iterator[T], between: Callable[[], object] = lambda: None) -> Iterator[T]:
+    """Make each item on a core of its own, while the caller works on the one before.
 
     `between` runs while neither is at work, which keeps the outcome free of races.
     """
     threads = torch.get_num_threads()
+    helper_threads = max(1, threads // 4)
     try:
-        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(max(1, threads // 4),)) as helper:
+        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(helper_threads,)) as helper:
             coming = helper.submit(next, items, None)
-            torch.set_num_threads(max(1, threads - max(1, threads // 4)))
+            torch.set_num_threads(max(1, threads - helper_threads))
             while (item := coming.result()) is not None:
                 between()
                 coming = helper.submit(next, items, None)
@@ -37,20 +35,14 @@ def ahead(items: Iterator[T], between: Callable[[], object] = lambda: None) -> I
         torch.set_num_threads(threads)
 
 
-def replay(predictor: Predictor, table: Table, events: Stream, queries: Queries) -> Iterator[View]:
+def replay(table: Table, events: Stream, queries: Queries) -> Iterator[View]:
     """Apply all the events to the table, and yield the views of the queries among them."""
     parts = windows(events, queries, table.window, max(1, NODES_AT_ONCE // queries.nodes.shape[1]))
-    views = (advance(table, predictor.memory, predictor.clock, part.events, part.queries) for part in parts)
-    return (view for view in (ahead(views) if queries.nodes.size > NODES_AT_ONCE else views) if len(view.states))
+    views = (view for part in parts if (view := advance(table, part.events, part.queries)))
+    return prefetched(views) if queries.nodes.size > NODES_AT_ONCE else views
 
 
-def apply(predictor: Predictor, table: Table, events: Stream) -> None:
-    for _ in replay(predictor, table, events, NO_QUERIES):
-        pass
-
-
-def look(predictor: Predictor, table: Table, nodes: Array, times: Array) -> View:
-    """What queries about these rows see in the table as it stands. Nothing changes."""
-    return advance(
-        table, predictor.memory, predictor.clock, NO_EVENTS, Queries(nodes, times, np.zeros(len(times), np.int64))
-    )
+def apply(table: Table, events: Stream) -> None:
+    """Apply all the events to the table."""
+    for part in windows(events, NO_QUERIES, table.window, 1):
+        advance(table, part.events, NO_QUERIES)

@@ -1,4 +1,4 @@
-"""Events and queries as one table and one model know them, and their division into windows."""
+"""Events and queries as one table knows them, and their division into windows."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,36 +6,40 @@ from typing import NamedTuple
 import numpy as np
 
 from model.events import NOTHING, Array
-from model.traces.reports import REPORT
+from model.inputs.block import LABEL_CHANGE
 
-NO_REPORTS = np.zeros(0, REPORT)
+NO_CHANGES = np.zeros(0, LABEL_CHANGE)
 
 
 class Stream(NamedTuple):
-    ends: Array  # [E, 2] rows
+    """Events, with their nodes as rows of a table and their features encoded."""
+
+    ends: Array  # [E, 2]
     time: Array
-    features: Array  # [E, F] encoded
-    reports: Array = NO_REPORTS  # in the order in which they became known
+    features: Array  # [E, F]
+    label_changes: Array = NO_CHANGES  # in the order in which they became known
 
-    def cut(self, which: slice | Array) -> "Stream":
-        """Some of the events, and none of the reports."""
-        return Stream(self.ends[which], self.time[which], self.features[which])
+    def cut(self, which: slice | Array, label_changes: Array = NO_CHANGES) -> "Stream":
+        """Some of the events, with these label changes in place of the stream's own."""
+        return Stream(self.ends[which], self.time[which], self.features[which], label_changes)
 
-    def before(self, nodes: Array, time: Array) -> "Queries":
+    def queries_before(self, nodes: Array, time: Array) -> "Queries":
         """Queries that see the events strictly before their times. Both must be in time order."""
         return Queries(nodes, time, np.searchsorted(self.time, time))
 
 
 class Queries(NamedTuple):
-    nodes: Array  # [Q, N] rows: a source, then its candidates
+    """Questions about nodes, each at its own place in a stream."""
+
+    nodes: Array  # [Q, N] rows: a source, and then its candidates
     time: Array
-    after: Array  # how many of the stream's events each query sees; never decreasing
+    after: Array  # how many of the stream's events each query sees; it never decreases
 
     def cut(self, which: slice) -> "Queries":
         return Queries(*(np.ascontiguousarray(column[which]) for column in self))
 
 
-NO_EVENTS = Stream(NOTHING.reshape(0, 2), NOTHING, np.zeros((0, 0), np.float32))
+EMPTY_STREAM = Stream(NOTHING.reshape(0, 2), NOTHING, np.zeros((0, 0), np.float32))
 NO_QUERIES = Queries(NOTHING.reshape(0, 1), NOTHING, NOTHING)
 
 
@@ -47,17 +51,23 @@ class Window(NamedTuple):
 
 def windows(events: Stream, queries: Queries, most_events: int, most_queries: int) -> Iterator[Window]:
     """Cut both into consecutive windows. What each query sees does not depend on where the cuts fall."""
-    e = q = told = 0
-    total, known = len(queries.time), np.ascontiguousarray(events.reports["time"])
-    while e < len(events.time) or q < total or told < len(known):
-        q_end = min(q + most_queries, total)
-        e_end = min(int(queries.after[q_end - 1]) if q_end < total else len(events.time), e + most_events)
-        q_end = q + int(np.searchsorted(queries.after[q:q_end], e_end, "right"))
-        told_end = max(told, int(np.searchsorted(known, queries.time[q_end]))) if q_end < total else len(known)
-        asked = slice(q, q_end)
+    known_at = np.ascontiguousarray(events.label_changes["time"])
+    event_count, query_count, change_count = len(events.time), len(queries.time), len(known_at)
+    event = query = change = 0
+    while event < event_count or query < query_count or change < change_count:
+        # Take the events that the next queries need, and then those of the queries that need no more.
+        query_end = min(query + most_queries, query_count)
+        needed = int(queries.after[query_end - 1]) if query_end < query_count else event_count
+        event_end = min(needed, event + most_events)
+        query_end = query + int(np.searchsorted(queries.after[query:query_end], event_end, "right"))
+        change_end = change_count
+        if query_end < query_count:
+            change_end = max(change, int(np.searchsorted(known_at, queries.time[query_end])))
+
+        asked = slice(query, query_end)
         yield Window(
-            events.cut(slice(e, e_end))._replace(reports=events.reports[told:told_end]),
-            Queries(queries.nodes[asked], queries.time[asked], queries.after[asked] - e),
+            events.cut(slice(event, event_end), events.label_changes[change:change_end]),
+            Queries(queries.nodes[asked], queries.time[asked], queries.after[asked] - event),
             asked,
         )
-        e, q, told = e_end, q_end, told_end
+        event, query, change = event_end, query_end, change_end

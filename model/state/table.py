@@ -1,97 +1,135 @@
 """The current record of each node."""
 
 import copy
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from model.config import MAX_WINDOW
-from model.events import Array
+from model.backbone.memory import Memory
+from model.clock import Clock
+from model.events import Array, Events
+from model.features import FeatureEncoder
+from model.inputs.layout import InputLayout
 from model.state.index import KeyIndex
-from model.traces.record import TRACES
+from model.state.reading import HostTable
+from model.state.stream import Stream
 
 
-def record_type(state_size: int) -> np.dtype:
-    """A node's record, as it lies in Redis and in snapshots."""
-    return np.dtype([("traces", TRACES), ("state", "f4", state_size)])
+class Dynamics(NamedTuple):
+    """The parts of a model that turn events into state."""
+
+    memory: Memory
+    layout: InputLayout
+    clock: Clock
+    features: FeatureEncoder
+    known: KeyIndex  # the nodes that have a row in the model's per-node tables
+
+
+@functools.lru_cache(16)
+def record_type(layout: InputLayout, state_size: int) -> np.dtype[Any]:
+    """A node's whole record, as it lies in Redis and in snapshots."""
+    fields: Any = dict(layout.record_type.fields or {})
+    fields["memory"] = (np.dtype(("f4", state_size)), layout.record_type.itemsize)
+    return np.dtype(fields)
 
 
 class Table:
-    """Records by row. Row 0 stays blank and stands for any node that has none.
+    """Records by row. Row 0 stays blank, and stands for any node that has none.
 
-    Traces stay on the host, where compiled code works on them. States lie on the device, after `scratch` slots that
-    hold the versions made by one window of at most `window` events.
+    The history and the input blocks' state are in `host`, where compiled code works on them. Memory is in `states`, on
+    the model's device, after `scratch` slots for the versions that one window of at most `window` events makes.
     """
 
-    def __init__(self, known: KeyIndex, state_size: int, device: torch.device, window: int = MAX_WINDOW) -> None:
-        self.known, self.window, self.scratch = known, window, 2 * window
+    def __init__(self, dynamics: Dynamics, window: int) -> None:
+        self.dynamics, self.window, self.scratch = dynamics, window, 2 * window
+        self.record_type = record_type(dynamics.layout, dynamics.memory.size)
         self.index = KeyIndex()
-        self.traces = np.zeros(1, TRACES)
-        self.states = torch.zeros(self.scratch + 1, state_size, device=device)
-        self.slot_of = np.full(1, self.scratch)
+        # With a single row, NumPy would call `histories` contiguous, and Numba would compile all again for that.
+        self.states = torch.zeros(self.scratch + 2, dynamics.memory.size, device=dynamics.memory.vectors.device)
+        self._set_host(np.zeros(2, dynamics.layout.record_type))
+
+    def _set_host(self, host: Array) -> None:
+        self.host, self.host_bytes, self.histories = host, as_bytes(host), host["history"]
+        self.slot_of = np.arange(len(host)) + self.scratch
+        self._for_kernels: HostTable | None = None
+
+    def for_kernels(self) -> HostTable:
+        if not self._for_kernels or self._for_kernels.cells is not self.index.cells:
+            memory, layout, clock, _, _ = self.dynamics
+            arrays = (self.host_bytes, self.histories, self.index.cells, self.slot_of, layout.calls, clock.packed)
+            self._for_kernels = HostTable(*arrays, self.scratch, memory.neighbours, layout.widths)
+        return self._for_kernels
 
     def __len__(self) -> int:
         return self.index.size - 1
 
     def keys(self) -> Array:
-        """In row order, from row 1."""
-        return self.traces["key"][1 : self.index.size].copy()
+        """The nodes' keys in row order, from row 1."""
+        return self.histories["key"][1 : self.index.size].copy()
 
     def admit(self, keys: Array) -> Array:
-        """The rows of these nodes, made blank where they are new."""
+        """The rows of these nodes. A new node gets a blank record."""
         before = self.index.size
         rows = self.index.add(keys)
-        if self.index.size > len(self.traces):
-            self._grow(max(self.index.size, len(self.traces) * 3 // 2))
+        if self.index.size > len(self.host):
+            self._grow(max(self.index.size, len(self.host) * 3 // 2))
         if self.index.size > before:
             new = rows >= before
-            self.traces["key"][rows[new]] = keys[new]
-            self.traces["known"][rows[new]] = self.known.find(keys[new])
+            self.histories["key"][rows[new]] = keys[new]
+            self.histories["known"][rows[new]] = self.dynamics.known.find(keys[new])
         return rows
 
+    def stream(self, events: Events) -> Stream:
+        """Admit the events' nodes and encode their features. The events are not applied yet."""
+        return Stream(self.admit(events.ends), np.ascontiguousarray(events.time), self.dynamics.features.encode(events))
+
     def _grow(self, capacity: int) -> None:
-        traces = np.zeros(capacity, TRACES)
-        _raw(traces)[: len(self.traces)] = _raw(self.traces)
+        host = np.zeros(capacity, self.host.dtype)
+        as_bytes(host)[: len(self.host)] = self.host_bytes
         states = self.states.new_zeros(self.scratch + capacity, self.states.shape[1])
         states[: len(self.states)] = self.states
-        self.traces, self.states, self.slot_of = traces, states, np.arange(capacity) + self.scratch
+        self.states = states
+        self._set_host(host)
 
     def records(self, rows: Array | None = None) -> Array:
-        """Copies of these rows, or of every node."""
+        """Copies of the records in these rows, or of every node's."""
         rows = np.arange(1, self.index.size) if rows is None else rows
-        records = np.empty(len(rows), record_type(self.states.shape[1]))
-        _raw(records)[:, : TRACES.itemsize] = _raw(self.traces)[rows]
-        records["state"] = self.states.index_select(0, self._slots(rows)).cpu().numpy()
+        records = np.empty(len(rows), self.record_type)
+        as_bytes(records)[:, : self.host.itemsize] = self.host_bytes[rows]
+        records["memory"] = self.states.index_select(0, self.slots(rows)).cpu().numpy()
         return records
 
     def load(self, records: Array) -> None:
-        rows = self.admit(records["traces"]["key"].copy())
-        _raw(self.traces)[rows] = _raw(records)[:, : TRACES.itemsize]
-        self.states[self._slots(rows)] = torch.from_numpy(records["state"].copy()).to(self.states.device)
+        rows = self.admit(records["history"]["key"].copy())
+        self.host_bytes[rows] = as_bytes(records)[:, : self.host.itemsize]
+        self.states[self.slots(rows)] = torch.from_numpy(records["memory"].copy()).to(self.states.device)
 
     def retain(self, kept: Array) -> Array:
         """Drop the nodes that this mask of the rows leaves out, in place. Returns the old row of each new one."""
         size = 1 + np.count_nonzero(kept[1:])
         holes, movers = 1 + np.flatnonzero(~kept[1:size]), size + np.flatnonzero(kept[size:])
-        _raw(self.traces)[holes] = _raw(self.traces)[movers]
-        self.states[self._slots(holes)] = self.states[self._slots(movers)]
-        _raw(self.traces)[size : self.index.size] = 0
+        self.host_bytes[holes] = self.host_bytes[movers]
+        self.states[self.slots(holes)] = self.states[self.slots(movers)]
+        self.host_bytes[size : self.index.size] = 0
         self.states[self.scratch + size : self.scratch + self.index.size] = 0
-        self.index = KeyIndex(self.traces["key"][1:size])
-        old = np.arange(size)
-        old[holes] = movers
-        return old
+        self.index = KeyIndex(self.histories["key"][1:size])
+        old_rows = np.arange(size)
+        old_rows[holes] = movers
+        return old_rows
 
     def copy(self) -> "Table":
         twin = copy.copy(self)
-        twin.index, twin.slot_of = copy.deepcopy(self.index), self.slot_of.copy()
-        twin.traces, twin.states = _raw(self.traces).copy().view(TRACES)[:, 0], self.states.clone()
+        twin.index, twin.states = copy.deepcopy(self.index), self.states.clone()
+        twin._set_host(self.host_bytes.copy().reshape(-1).view(self.host.dtype))
         return twin
 
-    def _slots(self, rows: Array) -> torch.Tensor:
+    def slots(self, rows: Array) -> torch.Tensor:
+        """Where these rows' memory lies in `states`."""
         return torch.from_numpy(rows + self.scratch).to(self.states.device)
 
 
-def _raw(records: Array) -> Array:
-    """The same memory as bytes, which NumPy copies far faster than it does field by field."""
+def as_bytes(records: Array) -> Array:
+    """The same memory as a row of bytes for each record, which NumPy copies far faster than field by field."""
     return np.frombuffer(records, np.uint8).reshape(len(records), records.itemsize)

@@ -18,9 +18,9 @@ class View(NamedTuple):
     tokens: Tensor  # [Q, N, K, width + EDGE_INPUTS] the same, after the memory of those events' partners
     known: Tensor  # [Q, N] rows of the per-node tables
     vectors: Tensor  # [Q, N] the same, for the learned vectors
-    node_inputs: Tensor  # [Q, N, NODE_INPUTS]
-    pair_inputs: Tensor  # [Q, N - 1, PAIR_INPUTS]
-    class_inputs: Tensor  # [Q, CLASS_INPUTS] when N is 1
+    node_inputs: Tensor  # [Q, N, *] in the order of the InputLayout's names
+    pair_inputs: Tensor  # [Q, N - 1, *]
+    class_inputs: Tensor  # [Q, *] when N is 1
 
     def select(self, queries: Tensor | slice) -> "View":
         return View(*(part[queries] for part in self))

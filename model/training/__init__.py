@@ -1,1 +1,1 @@
-"""One fit loop, its objectives, and the pipeline that runs them in turn."""
+"""One training loop, its objectives, and the pipeline that runs them in turn."""

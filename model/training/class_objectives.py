@@ -8,103 +8,114 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from model.events import Events, Labels
-from model.labels.examples import Examples
-from model.labels.known import reports
+from model.events import DEFAULT_TASK, Dataset
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints
-from model.state.replay import ahead
+from model.state.replay import prefetched
 from model.state.stream import Queries
 from model.state.view import View
-from model.training.fit import Objective
+from model.tasks.classes.counting import label_changes
+from model.tasks.classes.examples import Examples
+from model.tasks.classes.head import ClassTask
+from model.training.ranks import Step
 from model.training.streaming import StreamObjective
+from model.training.trainer import Objective
 
 BATCH = 256
 CHUNK = 8192
 LINEAR_SHARE = 0.5
 
 
-class Answers(NamedTuple):
-    """What goes with some examples' views. Frequent classes are thinned, and `offset` undoes that in the logits."""
+class Targets(NamedTuple):
+    """The true classes of some examples. Frequent classes are thinned, and `offset` undoes that in the logits."""
 
-    target: Tensor
-    taken: Tensor  # how many checkpoints precede each example
-    offset: Tensor  # [classes] the log of the share of each class that was kept
+    classes: Tensor
+    checkpoints_before: Tensor  # how many checkpoints precede each example
+    offset: Tensor  # for each class, the log of the share of it that was kept
 
-    def select(self, which: Tensor | slice) -> "Answers":
-        return Answers(self.target[which], self.taken[which], self.offset)
+    def select(self, which: Tensor | slice) -> "Targets":
+        return Targets(self.classes[which], self.checkpoints_before[which], self.offset)
 
     def loss(self, logits: Tensor) -> Tensor:
-        return F.cross_entropy(logits.float() + self.offset, self.target)
+        return F.cross_entropy(logits.float() + self.offset, self.classes)
 
 
-def class_logits(predictor: Predictor, checkpoints: Checkpoints, view: View, answers: Answers) -> Tensor:
-    return predictor.classify(view, checkpoints.fused(predictor.classes, view.known[:, 0], answers.taken))
+class ViewedExamples(NamedTuple):
+    """Examples as the model sees them."""
+
+    view: View
+    targets: Targets
+
+    @property
+    def size(self) -> int:
+        return len(self.targets.classes)
+
+    def select(self, which: Tensor | slice) -> "ViewedExamples":
+        return ViewedExamples(self.view.select(which), self.targets.select(which))
+
+    def logits(self, task: ClassTask, checkpoints: Checkpoints) -> Tensor:
+        return task(self.view, checkpoints.fused(task, self.view.known[:, 0], self.targets.checkpoints_before))
+
+    @torch.no_grad()
+    def logits_in_chunks(self, task: ClassTask, checkpoints: Checkpoints) -> Tensor:
+        chunks = (self.select(slice(start, start + CHUNK)) for start in range(0, self.size, CHUNK))
+        return torch.cat([chunk.logits(task, checkpoints) for chunk in chunks])
 
 
-@torch.no_grad()
-def all_logits(predictor: Predictor, checkpoints: Checkpoints, view: View, answers: Answers) -> Tensor:
-    parts = (slice(start, start + CHUNK) for start in range(0, len(answers.target), CHUNK))
-    return torch.cat([class_logits(predictor, checkpoints, view.select(at), answers.select(at)) for at in parts])
+def _classes_of(task: ClassTask) -> str:
+    return "classes" if task.spec.name == DEFAULT_TASK else f"classes of {task.spec.name}"
 
 
 class HeadTuning(Objective):
-    """Trains the class task's own layers. Memory is frozen, so the views are read once and then shuffled."""
+    """Trains a classifier's own layers. Memory is frozen, so the views are read once and then shuffled."""
 
-    stage = "classes"
-
-    def __init__(
-        self,
-        predictor: Predictor,
-        checkpoints: Checkpoints,
-        train: tuple[View, Answers],
-        validation: tuple[View, Answers],
-    ) -> None:
-        self.predictor, self.checkpoints, self.train, self.validation = predictor, checkpoints, train, validation
-        self.size, self.carried = len(train[1].target), {}
+    def __init__(self, task: ClassTask, checkpoints: Checkpoints, train: ViewedExamples, validation: ViewedExamples):
+        self.task, self.checkpoints, self.train, self.validation = task, checkpoints, train, validation
+        self.stage, self.size, self.carried = _classes_of(task), train.size, {}
 
     @torch.no_grad()
     def start_epoch(self, epoch: int) -> None:
-        if not epoch:  # the whole linear model has been validated by now; beside it, the network would learn only noise
-            self.predictor.class_head.linear.weight *= LINEAR_SHARE
+        if (
+            not epoch
+        ):  # The whole linear model has been validated by now. Beside it, the network would learn only noise.
+            self.task.head.linear.weight *= LINEAR_SHARE
 
-    def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
-        view, answers = self.train
-        order = torch.from_numpy(random.permutation(self.size)).to(view.states.device)
-        batches = order.split(min(BATCH, max(16, self.size // 20)))
-        for seen, wanted in ahead((view.select(batch), answers.select(batch)) for batch in batches):
-            yield wanted.loss(class_logits(self.predictor, self.checkpoints, seen, wanted)), len(wanted.target)
+    def losses(self, random: np.random.Generator) -> Iterator[Step]:
+        order = torch.from_numpy(random.permutation(self.size)).to(self.train.view.states.device)
+        batch_size = min(BATCH, max(16, self.size // 20))
+        for batch in prefetched(map(self.train.select, order.split(batch_size))):
+            yield Step(batch.targets.loss(batch.logits(self.task, self.checkpoints)), batch.size)
 
     def validate(self) -> float | None:
-        view, answers = self.validation
-        if not len(answers.target):
+        if not self.validation.size:
             return None
-        return -float(answers.loss(all_logits(self.predictor, self.checkpoints, view, answers)))
+        return -float(self.validation.targets.loss(self.validation.logits_in_chunks(self.task, self.checkpoints)))
 
 
-class EncoderTuning(StreamObjective):
+class EncoderTuning(StreamObjective[Targets]):
     """Algorithm 2 for classes: the labels train memory too."""
-
-    stage = "encoder for classes"
 
     def __init__(
         self,
         predictor: Predictor,
-        events: Events,
-        labels: Labels,
+        task: ClassTask,
+        data: Dataset,
         checkpoints: Checkpoints,
         examples: Examples,
-        answers: Answers,
+        targets: Targets,
     ) -> None:
-        super().__init__(predictor, events[: examples.after[-1]], int(examples.after[0]), len(examples.time))
-        self.checkpoints, self.answers = checkpoints, answers
-        self.stream = self.stream._replace(reports=reports(predictor, self.table, labels))
+        super().__init__(predictor, data.events[: examples.after[-1]], int(examples.after[0]), len(examples.time))
+        self.stage = f"encoder for {_classes_of(task)}"
+        self.task, self.checkpoints, self.targets = task, checkpoints, targets
+        self.stream = self.stream._replace(label_changes=label_changes(task.spec, self.table, data.labels))
         self.asked = Queries(self.table.admit(examples.node)[:, None], examples.time, examples.after)
-        self.keys = self.table.keys()  # labels may name nodes that these events do not
+        self.keys = self.table.keys()  # Labels may name nodes that these events do not.
 
     def queries(self, random: np.random.Generator) -> Queries:
         return self.asked
 
-    def loss(self, view: View, prepared: slice) -> Tensor:
-        answers = self.answers.select(prepared)
-        return answers.loss(class_logits(self.predictor, self.checkpoints, view, answers))
+    def prepare(self, asked: slice, random: np.random.Generator) -> Targets:
+        return self.targets.select(asked)
+
+    def loss(self, view: View, extra: Targets) -> Tensor:
+        return extra.loss(ViewedExamples(view, extra).logits(self.task, self.checkpoints))

@@ -1,6 +1,6 @@
 """The objectives that learn from links: pre-training (Eq. 17) and fine-tuning (Algorithm 2)."""
 
-from typing import Any
+import math
 
 import numpy as np
 import torch
@@ -8,28 +8,29 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from model.errors import TrainingError
-from model.evaluation.links import LinkExam
+from model.evaluation.links import LinkEvaluator
 from model.evaluation.negatives import other_destinations
 from model.evaluation.splits import in_field
 from model.events import Array, Events
 from model.predictor import Predictor
-from model.pretrain.checkpoints import Checkpoints, checkpoint
-from model.pretrain.contrasts import Contrasts
+from model.pretrain.checkpoints import Checkpoints, take_checkpoint
+from model.pretrain.contrasts import Contrasts, Pooled
 from model.state.stream import Queries
 from model.state.view import View
-from model.training.streaming import StreamObjective, batch_size
+from model.training.streaming import Extra, StreamObjective
 
-FUSION_SHARE = 0.2
+FUSION_SHARE, FEWEST_FUSION_STEPS = 0.2, 10  # of fine-tuning's steps, in which EIE's fusion learns
+FEWEST_STEPS_AFTER_PRETRAINING = 20
 
 
 def link_loss(logits: Tensor) -> Tensor:
-    """Eq. 16. Column 0 is the true destination; the negatives together weigh as much as it does."""
+    """Eq. 16. Column 0 is the true destination, and the negatives together weigh as much as it does."""
     logits = logits.float()
     return F.softplus(-logits[:, 0]).mean() + F.softplus(logits[:, 1:]).mean()
 
 
-class LinkObjective(StreamObjective):
-    """Predicts the `targets` among `events`."""
+class LinkObjective(StreamObjective[Extra]):
+    """Predicts the destinations of the `targets` among `events`."""
 
     def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
         start = int(np.searchsorted(events.time, events.time[targets[0]]))
@@ -42,61 +43,73 @@ class LinkObjective(StreamObjective):
 
     def queries(self, random: np.random.Generator) -> Queries:
         ends = self.stream.ends[self.targets]
-        negatives = other_destinations(self.destinations, ends[:, 1], self.predictor.config.negatives, random)
-        return self.stream.before(np.hstack([ends, negatives]), self.stream.time[self.targets])
+        negatives = other_destinations(self.destinations, ends[:, 1], self.predictor.config.trainer.negatives, random)
+        return self.stream.queries_before(np.hstack([ends, negatives]), self.stream.time[self.targets])
 
 
-class Pretraining(LinkObjective):
+class Pretraining(LinkObjective[Pooled]):
+    """The link loss, plus the temporal and the structural contrast."""
+
     stage = "pre-training"
 
     def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
         super().__init__(predictor, events, targets)
-        self.contrasts = Contrasts(predictor.config, self.stream, len(self.table.traces))
+        self.config = predictor.config.pretrain
+        self.contrasts = Contrasts(self.config, predictor.memory.width, self.stream, len(self.table.host))
 
-    def before_window(self, asked: slice, random: np.random.Generator) -> Any:
-        return self.contrasts.pool(
-            self.table.states[self.table.scratch :], self.contrasts.sample(self.targets[asked], random)
-        )
+    def prepare(self, asked: slice, random: np.random.Generator) -> Pooled:
+        memory_by_row = self.table.states[self.table.scratch :]
+        return self.contrasts.pool(memory_by_row, self.contrasts.sample(self.targets[asked], random))
 
-    def loss(self, view: View, prepared: Any) -> Tensor:
-        enhanced = self.predictor.links(view, None)
-        sources = enhanced[0][:: view.states.shape[1]]
-        return link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, prepared)
+    def loss(self, view: View, extra: Pooled) -> Tensor:
+        enhanced, nodes_a_query = self.predictor.links.enhanced(view), view.states.shape[1]
+        sources = enhanced.embedding[::nodes_a_query]
+        return link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, extra)
 
     def validate(self) -> None:
-        config = self.predictor.config
-        if config.checkpoint_schedule == "epoch":
-            ends = [*self.carried.get("ends", ()), checkpoint(self.predictor, self.table)]
-            self.carried["ends"] = torch.stack(ends[-config.checkpoints :])
+        """Pre-training has no validation, but this is the end of an epoch, where Algorithm 1 takes a checkpoint."""
+        if self.config.checkpoint_schedule == "epoch":
+            taken = [*self.carried.get("checkpoints", ()), take_checkpoint(self.predictor, self.table)]
+            self.carried["checkpoints"] = torch.stack(taken[-self.config.checkpoints :])
 
-    def checkpoints(self) -> Checkpoints:
-        """Algorithm 1's: the memory at the end of each of the last L epochs."""
-        return Checkpoints(self.carried["ends"], np.full(len(self.carried["ends"]), self.stream.time[-1]))
+    def checkpoints_by_epoch(self) -> Checkpoints:
+        memory = self.carried["checkpoints"]
+        return Checkpoints(memory, np.full(len(memory), self.stream.time[-1]))
 
 
-class FineTuning(LinkObjective):
+class FineTuning(LinkObjective[None]):
+    """The link loss, on EIE-enhanced embeddings."""
+
     stage = "fine-tuning"
 
     def __init__(
-        self, predictor: Predictor, events: Events, targets: Array, checkpoints: Checkpoints, validation: LinkExam
+        self, predictor: Predictor, events: Events, targets: Array, checkpoints: Checkpoints, validation: LinkEvaluator
     ) -> None:
         super().__init__(predictor, events, targets)
-        downstream = in_field(events, predictor.config.finetune_field)[: len(self.stream.time)]
-        if len(own := np.unique(self.stream.ends[downstream, 1])) > 1:  # another field's would be too easy
+        config, self.checkpoints, self.validation = predictor.config, checkpoints, validation
+        downstream = in_field(events, config.data.finetune_field)[: len(self.stream.time)]
+        if len(own := np.unique(self.stream.ends[downstream, 1])) > 1:  # Another field's would be too easy.
             self.destinations = own
-        self.checkpoints, self.validation = checkpoints, validation
-        if predictor.config.pretrain_epochs:
-            self.steps = 20
-        self.steps_an_epoch = -(-self.size // batch_size(predictor, self.size, self.steps))
-        self.fusion_steps = max(10, FUSION_SHARE * predictor.config.finetune_epochs * self.steps_an_epoch)
+        if config.pretrain.pretrain_epochs:
+            self.fewest_steps = FEWEST_STEPS_AFTER_PRETRAINING
+        self.steps_an_epoch = math.ceil(self.size / self.batch_size)
+        all_steps = config.finetune.finetune_epochs * self.steps_an_epoch
+        self.fusion_steps = max(FEWEST_FUSION_STEPS, FUSION_SHARE * all_steps)
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
         self.steps_taken = epoch * self.steps_an_epoch
         self.tabulated: Tensor | None = None
 
+    def prepare(self, asked: slice, random: np.random.Generator) -> None:
+        return None
+
+    def loss(self, view: View, extra: None) -> Tensor:
+        enhanced = self.predictor.links.enhanced(view, self._fused(view.known.flatten()))
+        return link_loss(self.predictor.link(view, enhanced))
+
     def _fused(self, known: Tensor) -> Tensor | None:
-        """The fusion costs as much as all else in a step, so it learns in the first steps and is then tabulated."""
+        """EI for these nodes. Fusing costs as much as all else in a step, so it is tabulated once it has learned."""
         self.steps_taken += 1
         if self.steps_taken <= self.fusion_steps:
             distinct, inverse = known.unique(return_inverse=True)
@@ -106,10 +119,7 @@ class FineTuning(LinkObjective):
             self.tabulated = self.checkpoints.all_fused(self.predictor.links)
         return None if self.tabulated is None else self.tabulated.index_select(0, known)
 
-    def loss(self, view: View, prepared: Any) -> Tensor:
-        return link_loss(self.predictor.link(view, self.predictor.links(view, self._fused(view.known.flatten()))))
-
     def validate(self) -> float:
-        del self.table  # validation makes its own, and a large graph has no room for two
+        del self.table  # Validation makes its own, and a large graph has no room for two.
         self.checkpoints.freeze(self.predictor.links)
         return self.validation.average_precision(self.predictor)

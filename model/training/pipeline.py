@@ -1,175 +1,183 @@
-"""From a log to a tested model: pre-training, fine-tuning for links, then classes."""
+"""From a log to a tested model: pre-training, fine-tuning for links, and then each classifier."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from model.config import Config
-from model.devices import unused_gpu
 from model.errors import TrainingError
-from model.evaluation.links import LinkExam
-from model.evaluation.splits import MIN_EVENTS, Shares, Split, recent, serving_shares
-from model.events import SECOND, Array, Dataset, Events
-from model.labels.examples import TEST, Cuts, NothingToLearnError, duration
-from model.labels.known import apply_log, in_effect, replayed
-from model.labels.selection import choose_lesson
+from model.evaluation.links import LinkEvaluator
+from model.evaluation.splits import MIN_EVENTS, Shares, Split, serving_shares
+from model.events import DEFAULT_TASK, NO_EVENTS, Array, Dataset, Events
+from model.inference import GraphState
 from model.pace import without_strays
-from model.predictor import Taught
-from model.state.table import Table
-from model.training.classes import Classification
-from model.training.fit import Fit, Fitted
+from model.predictor import Predictor
+from model.tasks.classes.examples import NothingToLearnError, SplitTimes, duration
+from model.training.callbacks import Progress, TrainingCallback
+from model.training.classes import ClassTraining
 from model.training.links import FineTuning
-from model.training.ranks import rank_count
+from model.training.reporting import comparison_report, effort_report, task_reports
+from model.training.resuming import TrainingLog
 from model.training.start import new_predictor
-from model.training.transfer import Start, start_from
-from model.training.watch import Progress, Watch
+from model.training.task_choice import tasks_to_train, why_unlearnable, with_labels_assigned
+from model.training.trainer import Trainer
+from model.training.transfer import FinetuneSetup, set_up_finetuning
 
 MIXED_SHARE = 0.002  # If fewer events than this come from a node that is also a destination, the log has two sides.
 
 
 @dataclass(frozen=True)
-class Trained:
-    model: Taught
-    pretrained: Taught | None
-    table: Table  # the state after every event and label
-    report: dict[str, Any]
+class TrainedModel:
+    predictor: Predictor
+    pretrained: Predictor | None
+    state: GraphState  # after every event and label
+    report: dict[str, Any]  # in the shape of model.reports.Report
 
 
 def train(
-    data: Dataset,
+    log: Dataset,
     config: Config,
     shares: Shares | None = None,
     *,
-    source: Events | Taught | None = None,
-    serving: Taught | None = None,
-    watch: Watch | None = None,
-) -> Trained:
-    """With `shares` this is a backtest; without, it holds back as little as it can, for serving.
+    source: Events | Predictor | None = None,
+    serving: Predictor | None = None,
+    callback: TrainingCallback | None = None,
+) -> TrainedModel:
+    """With `shares` this is a backtest. Without, it holds back as little as it can, for serving.
 
     `source` is another log to pre-train on, or a model that is pre-trained already.
     `serving` is a model to compare with.
     """
-    began, watch = time.perf_counter(), watch or Watch()
-    watch.note(Progress("preparing"))
-    whole = data.in_time_order()
-    data = without_strays(whole)
+    began, callback = time.perf_counter(), callback or TrainingCallback()
+    callback.on_progress(Progress("preparing"))
+    log = log.in_time_order()
+    data, config = (
+        without_strays(log),
+        with_labels_assigned(config, log.labels, serving.description if serving else None),
+    )
     if isinstance(source, Events):
-        source = without_strays(Dataset.unlabelled(source).in_time_order()).events
-    events = _mature(data.events, config) if shares else data.events
-    no_links = _why_no_links(events)
-    pretrains = bool(config.pretrain_epochs) or isinstance(source, Taught)
-    split = Split.of(events, shares or serving_shares(int(recent(events, config).sum()), pretrains=pretrains), config)
-    visible = events[split.visible] if config.protocol == "dyglib" else events[: int(split.visible.sum())]
+        source = without_strays(Dataset(source).in_time_order()).events
+    events, is_backtest = _mature(data.events, config) if shares else data.events, shares is not None
+    pretrains = bool(config.pretrain.pretrain_epochs) or isinstance(source, Predictor)
+    shares = shares or serving_shares(int(config.data.is_recent(events.time).sum()), pretrains=pretrains)
+    split, no_links = Split.of(events, shares, config), _why_no_links(events)
+    _refuse_if_pointless(data, config, _split_times(events, split, split.finetune) if is_backtest else None, no_links)
 
-    def cuts(finetune: Array) -> Cuts | None:
-        starts = (part[0] if len(part) else 0 for part in (finetune, split.validation, split.test))
-        return Cuts(*(int(events.time[start]) for start in starts)) if shares else None
-
-    if no_links or (shares and _asks_for_classes(config)):
-        _require_classes(data, config, cuts(split.finetune), no_links)
     if no_links:
-        start = Start(new_predictor(config, visible), split.finetune)
+        setup = FinetuneSetup(new_predictor(config, split.visible_of(events)), split.finetune)
     else:
-        start = start_from(events, visible, split, config, source, watch)
-    predictor = start.predictor
-    predictor.no_links, predictor.two_sided = no_links, bool(np.isin(events.src, events.dst).mean() < MIXED_SHARE)
+        setup = set_up_finetuning(events, split, config, source, callback)
+    predictor = setup.predictor
+    targets = setup.targets[-max(1, round(len(setup.targets) * config.finetune.finetune_share)) :]
+    predictor.describe(
+        bipartite=log.bipartite,
+        trained_through=int(events.time[targets[-1] if len(targets) else 0]),
+        two_sided=bool(np.isin(events.src, events.dst).mean() < MIXED_SHARE),
+        no_links=no_links,
+    )
 
-    classification = None
-    report: dict[str, Any] = {}
-    try:
-        classification = Classification(predictor, data, cuts(start.targets), start.checkpoints)
-    except NothingToLearnError as reason:
-        report["no_classifier"] = predictor.no_classifier = str(reason)
-    if classification and config.class_encoder:
-        classification.fit_encoder(watch)
-    targets = start.targets[-max(1, round(len(start.targets) * config.finetune_share)) :]
-    finetuned = Fitted() if no_links else _fine_tune(start, events, visible, split, targets, watch)
-    if classification:
-        report["classify"] = classification.fit_head(watch)
+    classifiers = _add_classifiers(setup, data, _split_times(events, split, setup.targets) if is_backtest else None)
+    for classifier in classifiers:
+        if classifier.config.class_encoder:
+            classifier.fit_encoder(callback)
+    finetuning = TrainingLog() if no_links else _fine_tune(setup, events, split, targets, callback)
+    report = task_reports(predictor, {classifier.name: classifier.fit_head(callback) for classifier in classifiers})
 
-    watch.note(Progress("testing"))
-    table = None
+    callback.on_progress(Progress("testing"))
+    state = None
     if no_links:
         report["no_links"] = no_links
     else:
-        links, table = LinkExam(events, split.test, config).report(predictor, visible)
-        report["link"] = {**links, "validation_ap": finetuned.best_score}
-    if table is not None and len(events) == len(whole.events):  # The test has replayed all the events already.
-        apply_log(predictor, table, events[:0], in_effect(predictor, whole.labels, int(events.time[-1])))
+        links, state = LinkEvaluator(events, split.test, config).report(predictor, split.visible_of(events))
+        report["link"] = links | {"validation_ap": finetuning.best_score}
+    if state and len(events) == len(log.events):  # The test has replayed every event, so only the labels are left.
+        state.update(replace(log, events=NO_EVENTS))
     else:
-        del table
-        table = replayed(predictor, predictor.table(), whole)
+        state = GraphState(predictor)
+        state.update(log)
 
-    pretraining = start.fitted or Fitted()
     sizes = {"finetune": len(targets), "validation": len(split.validation), "test": len(split.test)}
-    report |= {
-        "events": sizes | {"strays": len(whole.events) - len(data.events)},
-        "losses": {"pretrain": pretraining.losses, "finetune": finetuned.losses},
-        "speed": {
-            "pretrain_events_per_s": pretraining.rate,
-            "finetune_events_per_s": finetuned.rate,
-            "seconds": time.perf_counter() - began,
-            "device": predictor.nodes.device.type,
-            "ranks": rank_count(),
-            "unused_gpu": unused_gpu() if config.device == "auto" else None,
-        },
-    }
+    report["events"] = sizes | {"strays": len(log.events) - len(data.events)}
+    report |= effort_report(predictor, began, setup.pretraining, finetuning)
     if serving:
-        watch.note(Progress("comparing"))
-        rival = serving.predictor.copy().to(predictor.nodes.device)
-        unseen = split.test[events.time[split.test] > serving.through]
-        comparable = len(unseen) and not no_links and not rival.no_links
-        report["comparison"] = {
-            "link": LinkExam(events, unseen, config).compare(predictor, rival) if comparable else None,
-            "classify": classification.compare(rival) if classification else None,
-        }
-    through = int(events.time[targets[-1] if len(targets) else 0])
-    return Trained(Taught(predictor, through), start.pretrained, table, report)
+        callback.on_progress(Progress("comparing"))
+        rival = serving.copy().to(predictor.device)
+        link = _compare_links(predictor, rival, events, split)
+        report["comparison"] = comparison_report(predictor, classifiers, rival, link)
+    return TrainedModel(predictor, setup.pretrained, state, report)
 
 
-def _fine_tune(start: Start, events: Events, visible: Events, split: Split, targets: Array, watch: Watch) -> Fitted:
-    predictor, config = start.predictor, start.predictor.config
-    tuned = [*predictor.links.parameters(), *predictor.link_head.parameters()]
-    if not (predictor.question and config.class_encoder):  # Memory that labels have trained must stay as it is.
-        tuned += predictor.memory.parameters()
-    positions = np.cumsum(split.visible)[targets] - 1
-    objective = FineTuning(predictor, visible, positions, start.checkpoints, LinkExam(events, split.validation, config))
-    return Fit(predictor, objective, tuned, config.finetune_epochs, config.finetune_rate, watch).run()
+def _mature(events: Events, config: Config) -> Events:
+    """The events that a backtest divides. With a default class, the classes of the newest are not yet known."""
+    waiting = [
+        task for task in config.tasks.values() if task.class_epochs and task.default_label and not task.label_horizon
+    ]
+    if not waiting or not len(events):
+        return events
+    slowest = max(waiting, key=lambda task: task.delay)
+    mature = events.before(int(events.time[-1]) - slowest.delay + 1)
+    if len(mature) < MIN_EVENTS <= len(events):
+        raise TrainingError(
+            f"only {len(mature)} events are older than the label_delay of {duration(slowest.label_delay)}, "
+            f"and {MIN_EVENTS} are needed: shorten it, or add older events"
+        )
+    return mature
 
 
 def _why_no_links(events: Events) -> str:
     """Empty when there are destinations to tell apart. An event with no destination is a self-loop."""
     destinations = events.dst[events.dst != events.src]
     if not len(destinations):
-        return "the events have no destination" if len(events) else ""
+        return "the events have no destination"
     return "every event has the same destination" if (destinations == destinations[0]).all() else ""
 
 
-def _asks_for_classes(config: Config) -> bool:
-    return bool(config.class_epochs and (config.default_label or config.label_delay or config.label_horizon))
+def _split_times(events: Events, split: Split, finetune: Array) -> SplitTimes:
+    firsts = (part[0] if len(part) else 0 for part in (finetune, split.validation, split.test))
+    return SplitTimes(*(int(events.time[first]) for first in firsts))
 
 
-def _mature(events: Events, config: Config) -> Events:
-    """The events that a backtest divides. With a default class, the classes of the newest are not yet known."""
-    if not config.class_epochs or not config.default_label or config.label_horizon or not len(events):
-        return events
-    mature = events.before(int(events.time[-1] - config.label_delay * SECOND) + 1)
-    if len(mature) < MIN_EVENTS <= len(events):
-        raise TrainingError(
-            f"only {len(mature)} events are older than the label_delay of {duration(config.label_delay)}, "
-            f"and {MIN_EVENTS} are needed: shorten it, or add older events"
-        )
-    return mature
-
-
-def _require_classes(data: Dataset, config: Config, cuts: Cuts | None, no_links: str) -> None:
+def _refuse_if_pointless(data: Dataset, config: Config, split: SplitTimes | None, no_links: str) -> None:
     """Refuse before any training, when a classifier is the point of the run and the labels cannot give one."""
-    try:
-        lesson, _ = choose_lesson(data, config, cuts)
-    except NothingToLearnError as reason:
-        cause = f"{no_links}, so there are no links to learn, and" if no_links else "this split gives"
-        raise TrainingError(f"{cause} no classifier: {reason}") from None
-    if cuts and not np.any(lesson.examples.part == TEST):
-        raise TrainingError("no label falls in the test part: give it a larger share of the split")
+    names = tasks_to_train(config, data.labels)
+    if no_links and all(reasons := [why_unlearnable(data, config, name, split) for name in names]):
+        raise TrainingError(f"{no_links}, so there are no links to learn, and {reasons[0]}")
+    for name in names if split else ():
+        task = config.tasks[name]
+        is_asked_for = task.states_a_question or (name != DEFAULT_TASK and task.class_epochs)
+        if is_asked_for and (reason := why_unlearnable(data, config, name, split)):
+            raise TrainingError(f"this split gives {reason}")
+
+
+def _add_classifiers(setup: FinetuneSetup, data: Dataset, split: SplitTimes | None) -> list[ClassTraining]:
+    """Give the model each classifier that the labels allow, and tell it why it has none for the other tasks."""
+    predictor, added, untrained = setup.predictor, [], {}
+    for name in tasks_to_train(predictor.config, data.labels):
+        try:
+            added.append(ClassTraining(predictor, name, data, split, setup.checkpoints))
+        except NothingToLearnError as reason:
+            untrained[name] = str(reason)
+    predictor.describe(untrained_tasks=untrained)
+    return added
+
+
+def _fine_tune(
+    setup: FinetuneSetup, events: Events, split: Split, targets: Array, callback: TrainingCallback
+) -> TrainingLog:
+    predictor, config = setup.predictor, setup.predictor.config
+    parameters = list(predictor.links.parameters())
+    if not any(config.tasks[name].class_encoder for name in predictor.description.tasks):
+        parameters += predictor.memory.parameters()  # Memory that labels have trained must stay as it is.
+    validation, among_visible = LinkEvaluator(events, split.validation, config), np.cumsum(split.visible)[targets] - 1
+    objective = FineTuning(predictor, split.visible_of(events), among_visible, setup.checkpoints, validation)
+    epochs, rate = config.finetune.finetune_epochs, config.finetune.finetune_rate
+    return Trainer(predictor, objective, parameters, epochs, rate, callback).fit()
+
+
+def _compare_links(predictor: Predictor, rival: Predictor, events: Events, split: Split) -> dict[str, Any] | None:
+    unseen = split.test[events.time[split.test] > rival.description.trained_through]
+    if not len(unseen) or predictor.description.no_links or rival.description.no_links:
+        return None
+    return LinkEvaluator(events, unseen, predictor.config).compare(predictor, rival)

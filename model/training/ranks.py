@@ -4,13 +4,17 @@ Every rank walks the whole stream, so that its memory is exact, and takes its sh
 """
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch.distributed as distributed
 from torch import Tensor, nn
 
 T = TypeVar("T")
-Step = tuple[Tensor, int]  # a loss, and the number of examples that all ranks took for it
+
+
+class Step(NamedTuple):
+    loss: Tensor
+    examples: int  # that all ranks together took for it
 
 
 def rank_count() -> int:
@@ -18,7 +22,7 @@ def rank_count() -> int:
 
 
 def my_share(part: slice) -> slice:
-    """Of some consecutive queries. With fewer than there are ranks, each takes them all."""
+    """This rank's share of some consecutive queries. With fewer than there are ranks, each takes them all."""
     if not 1 < rank_count() <= part.stop - part.start:
         return part
     return slice(part.start + distributed.get_rank(), part.stop, rank_count())

@@ -1,52 +1,68 @@
-"""The model that training starts from: a new one, or a pre-trained one moved onto another log."""
+"""The model that training starts from: a new one, a pre-trained one moved onto another log, or a serving one."""
 
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from model.clock import Clock
 from model.config import ENCODER_SETTINGS, Config
+from model.description import ModelDescription
 from model.devices import pick_device
 from model.errors import TrainingError
 from model.evaluation.negatives import other_destinations
 from model.events import Events
 from model.features import FeatureEncoder
+from model.inputs.layout import shared_blocks, task_blocks
 from model.predictor import Predictor
+from model.state.reading import VECTOR_AFTER
 from model.state.replay import replay
-from model.state.sweep import VECTOR_AFTER
 from model.state.view import View
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
-DESTINATION_SAMPLE = 10_000  # keys are hashes, so the lowest are a random sample
+DESTINATION_SAMPLE = 10_000  # Keys are hashes, so the lowest are a random sample.
 
 
-def _blank(config: Config, events: Events, clock: Clock) -> Predictor:
+def _blank(config: Config, events: Events, clock: Clock, shared: list[str]) -> Predictor:
+    """A model of these events, with random weights."""
+    description = ModelDescription(
+        config=config,
+        clock=clock,
+        features=FeatureEncoder.fit(events),
+        blocks=[*shared, *(block for task in config.tasks for block in task_blocks(config, task))],
+        bipartite=False,
+        trained_through=int(events.time[0]),
+        two_sided=None,
+        no_links="",
+        tasks={},
+        untrained_tasks={},
+    )
     nodes, counts = np.unique(events.ends, return_counts=True)
-    vectors = min(config.vectors, int((counts >= VECTOR_AFTER).sum()))
-    torch.manual_seed(config.seed)
+    vectors = min(config.network.vectors, int((counts >= VECTOR_AFTER).sum()))
     nodes, destinations = nodes[np.argsort(-counts, kind="stable")], np.unique(events.dst)[:DESTINATION_SAMPLE]
-    return Predictor(config, clock, FeatureEncoder.fit(events), nodes, destinations, vectors)
+    torch.manual_seed(config.trainer.seed)
+    return Predictor(description, nodes, destinations, vectors)
 
 
 def new_predictor(config: Config, events: Events) -> Predictor:
-    predictor = _blank(config, events, Clock.fit(events, config.interval))
-    if config.traces:
-        _scale_inputs(predictor, events[-SCALING_EVENTS:])
+    predictor = _blank(config, events, Clock.fit(events, config.network.interval), shared_blocks(config))
+    if config.network.traces:
+        _standardise_inputs(predictor, events[-SCALING_EVENTS:])
     return predictor.eval().to(pick_device(config))
 
 
-def _scale_inputs(predictor: Predictor, events: Events) -> None:
+def _standardise_inputs(predictor: Predictor, events: Events) -> None:
+    """Fit the link task's scaling on a sample of true and false links."""
     table = predictor.table()
-    stream = predictor.stream(table, events)
+    stream = table.stream(events)
     sample = stream.cut(slice(None, None, len(events) // SCALING_QUERIES + 1))
-    pool = np.union1d(stream.ends[:, 1], [0])
-    negatives = other_destinations(pool, sample.ends[:, 1], 1, np.random.default_rng(predictor.config.seed))
-    queries = stream.before(np.hstack([sample.ends, negatives]), sample.time)
-    view = View.join(list(replay(predictor, table, stream, queries)))
+    pool, random = np.union1d(stream.ends[:, 1], [0]), np.random.default_rng(predictor.config.trainer.seed)
+    nodes = np.hstack([sample.ends, other_destinations(pool, sample.ends[:, 1], 1, random)])
+    view = View.join(list(replay(table, stream, stream.queries_before(nodes, sample.time))))
     predictor.links.encoder.standardise.fit(view.node_inputs)
-    predictor.link_head.standardise.fit(view.pair_inputs)
+    predictor.links.head.standardise.fit(view.pair_inputs)
 
 
 def shares_nodes(pretrained: Predictor, events: Events) -> bool:
@@ -55,25 +71,53 @@ def shares_nodes(pretrained: Predictor, events: Events) -> bool:
 
 @torch.no_grad()
 def adopt(pretrained: Predictor, config: Config, events: Events) -> Predictor:
-    """Pre-trained weights in a model of these events.
+    """A model of these events, with a pre-trained model's memory, link encoder and link head.
 
     Feature columns and nodes that both know keep their weights. A new feature starts at zero weight.
     """
-    if changed := [name for name in ENCODER_SETTINGS if getattr(config, name) != getattr(pretrained.config, name)]:
+    ours, theirs = config.network, pretrained.config.network
+    if changed := [name for name in ENCODER_SETTINGS if getattr(ours, name) != getattr(theirs, name)]:
         raise TrainingError(f"fine-tuning cannot change {', '.join(changed)} of a pre-trained model: train in full")
-    clock = Clock.fit(events, config.interval)
+    clock, old = Clock.fit(events, ours.interval), pretrained.description
     if shares_nodes(pretrained, events):  # The weights have learned this graph's time scales, so those stay.
-        same_interval = config.interval == pretrained.config.interval
-        clock = pretrained.clock if same_interval else replace(pretrained.clock, interval=clock.interval)
-    predictor = _blank(config, events, clock)
-    weights, old_columns = predictor.state_dict(), pretrained.features.columns
-    for name, old in pretrained.state_dict().items():
-        if name.endswith(".features"):
-            for at, column in enumerate(predictor.features.columns):
-                weights[name][at] = old[old_columns.index(column)].cpu() if column in old_columns else 0
-        elif name == "memory.vectors":
-            rows = np.append(0, pretrained.known.find(predictor.nodes.numpy()[: len(weights[name]) - 1]))
-            weights[name].copy_(old.cpu()[np.where(rows < len(old), rows, 0)])
-        elif name not in ("nodes", "destinations") and not name.startswith(("links.evol", "class")):
-            weights[name].copy_(old)
+        clock = old.clock if ours.interval == theirs.interval else replace(old.clock, interval=clock.interval)
+    predictor = _blank(config, events, clock, pretrained.layout.names_for(None))
+
+    def by_feature(weights: Tensor) -> Tensor:
+        row_of = dict(zip(old.features.columns, weights.cpu(), strict=True))
+        moved = torch.zeros(len(predictor.description.features.columns), weights.shape[1])
+        for row, column in zip(moved, predictor.description.features.columns, strict=True):
+            row.copy_(row_of.get(column, row))
+        return moved
+
+    old_vectors = pretrained.memory.vectors
+    rows = np.append(0, pretrained.known.find(predictor.nodes.numpy()[: len(predictor.memory.vectors) - 1]))
+    vectors = old_vectors.cpu()[np.where(rows < len(old_vectors), rows, 0)]
+    _copy(pretrained.memory, predictor.memory, features=by_feature(pretrained.memory.features), vectors=vectors)
+    encoder = pretrained.links.encoder
+    _copy(encoder, predictor.links.encoder, **{"features": by_feature(encoder.features)} if ours.traces else {})
+    _copy(pretrained.links.head, predictor.links.head)
     return predictor.eval().to(pick_device(config))
+
+
+def without_task(serving: Predictor, config: Config, name: str) -> Predictor:
+    """A copy of a model with the same memory, links and other classifiers, and with room for this task's new one."""
+    old = serving.description
+    kept = {task: spec for task, spec in old.tasks.items() if task != name}
+    description = replace(
+        old,
+        config=config,
+        blocks=[*serving.layout.names_for(None, *kept), *task_blocks(config, name)],
+        tasks=kept,
+    )
+    nodes, destinations = serving.nodes.cpu().numpy(), serving.destinations.cpu().numpy()
+    predictor = Predictor(description, nodes, destinations, len(serving.memory.vectors) - 1)
+    _copy(serving.memory, predictor.memory)
+    _copy(serving.links, predictor.links)
+    for task in kept:
+        _copy(serving.classifier(task), predictor.classifier(task))
+    return predictor.eval().to(pick_device(config))
+
+
+def _copy(source: nn.Module, target: nn.Module, **replaced: Tensor) -> None:
+    target.load_state_dict(source.state_dict() | replaced)

@@ -1,8 +1,13 @@
-"""The base of objectives that train memory itself, and so must walk the events in order."""
+"""The base of the objectives that train memory itself, and so must walk the events in order.
+
+One training step goes like this. A helper thread runs `advance` over the next window of events, with no gradients, and
+gets a view for the window's queries. The main thread takes each viewed node's last memory step again, with gradients,
+and computes the loss from that.
+"""
 
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,69 +18,81 @@ from model.events import Events
 from model.predictor import Predictor
 from model.state.advance import advance
 from model.state.last_steps import LastSteps, redo
-from model.state.replay import ahead, apply
+from model.state.replay import apply, prefetched
 from model.state.stream import Queries, windows
 from model.state.view import View
-from model.training.fit import Objective
-from model.training.ranks import my_share
+from model.training.ranks import Step, my_share
+from model.training.trainer import Objective
+
+Extra = TypeVar("Extra")
 
 SMALLEST_BATCH, USUAL_BATCH = 64, 1000
 STEPS_BEFORE_WIDENING = 1000
 
 
-def batch_size(predictor: Predictor, examples: int, steps: int) -> int:
-    """A GPU gains from wider steps, but only a large log can spare the updates."""
-    size = min(max(examples // steps, SMALLEST_BATCH), USUAL_BATCH)
-    wide = min(examples // STEPS_BEFORE_WIDENING, MAX_WINDOW) if predictor.nodes.is_cuda else 0
-    return predictor.config.batch_size or max(size, wide)
+class Batch(NamedTuple, Generic[Extra]):
+    view: View
+    last_steps: list[Tensor]  # the inputs of the step that made each state in the view
+    extra: Extra
+    examples: int  # on all ranks together
 
 
-class StreamObjective(Objective):
-    steps = 80  # that an epoch should at least have
+class StreamObjective(Objective, Generic[Extra]):
+    """A subclass says which queries to ask among the events, and what their loss is."""
+
+    fewest_steps = 80  # in an epoch
 
     def __init__(self, predictor: Predictor, events: Events, start: int, size: int) -> None:
         """The events before `start` only warm the memory."""
         self.predictor, self.start, self.size, self.carried = predictor, start, size, {}
         self.table = predictor.table()
-        self.stream = predictor.stream(self.table, events)
+        self.stream = self.table.stream(events)
         self.keys = self.table.keys()
+
+    def queries(self, random: np.random.Generator) -> Queries:
+        """All the queries of one epoch."""
+        raise NotImplementedError
+
+    def prepare(self, asked: slice, random: np.random.Generator) -> Extra:
+        """Gather what else the loss of these queries needs. It runs before their window's events are applied."""
+        raise NotImplementedError
+
+    def loss(self, view: View, extra: Extra) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def batch_size(self) -> int:
+        """A GPU gains from wider steps, but only a large log can spare the updates."""
+        usual = min(max(self.size // self.fewest_steps, SMALLEST_BATCH), USUAL_BATCH)
+        wide = min(self.size // STEPS_BEFORE_WIDENING, MAX_WINDOW) if self.predictor.device.type == "cuda" else 0
+        return self.predictor.config.trainer.batch_size or max(usual, wide)
 
     def start_epoch(self, epoch: int) -> None:
         self.table = self.predictor.table()
         self.table.admit(self.keys)
-        apply(self.predictor, self.table, self.stream.cut(slice(self.start)))
+        apply(self.table, self.stream.cut(slice(self.start)))
 
-    def losses(self, random: np.random.Generator) -> Iterator[tuple[Tensor, int]]:
-        predictor, table, queries = self.predictor, self.table, self.queries(random)
-        events = self.stream.cut(slice(self.start, None))._replace(reports=self.stream.reports)
-        queries = queries._replace(after=queries.after - self.start)
-
-        # State is made one step ahead of the optimiser, and so under a copy of the weights that is one step old.
-        memory, last_steps = copy.deepcopy(predictor.memory).eval(), LastSteps(len(table.states))
-
-        def prepared() -> Iterator[tuple[View, list[Tensor], Any, int]]:
-            for part in windows(events, queries, table.window, batch_size(predictor, self.size, self.steps)):
-                mine = my_share(part.asked)
-                before = self.before_window(mine, random)
-                asked = part.queries.cut(slice(mine.start - part.asked.start, None, mine.step))
-                view = advance(table, memory, predictor.clock, part.events, asked, last_steps)
-                if len(view.states):
-                    yield view, last_steps.recalled, before, len(part.queries.time)
+    def losses(self, random: np.random.Generator) -> Iterator[Step]:
+        # Batches are made one step ahead of the optimiser, and so under a copy of the weights that is one step old.
+        memory, lagging = self.predictor.memory, copy.deepcopy(self.predictor.memory).eval()
+        self.table.dynamics = self.table.dynamics._replace(memory=lagging)
 
         @torch.no_grad()
-        def refresh() -> None:
-            for stale, fresh in zip(memory.parameters(), predictor.memory.parameters(), strict=True):
-                stale.copy_(fresh)
+        def catch_up() -> None:
+            for old, new in zip(lagging.parameters(), memory.parameters(), strict=True):
+                old.copy_(new)
 
-        for view, recalled, extra, examples in ahead(prepared(), refresh):
-            yield self.loss(view._replace(states=redo(predictor.memory, view.states, recalled)), extra), examples
+        for view, last_steps, extra, examples in prefetched(self._batches(random), catch_up):
+            with_gradients = view._replace(states=redo(memory, view.states, last_steps))
+            yield Step(self.loss(with_gradients, extra), examples)
 
-    def queries(self, random: np.random.Generator) -> Queries:
-        raise NotImplementedError
-
-    def before_window(self, asked: slice, random: np.random.Generator) -> Any:
-        """Work for one step, done ahead, that must not see the memory which the step's own events leave."""
-        return asked
-
-    def loss(self, view: View, prepared: Any) -> Tensor:
-        raise NotImplementedError
+    def _batches(self, random: np.random.Generator) -> Iterator[Batch[Extra]]:
+        queries, last_steps = self.queries(random), LastSteps(len(self.table.states))
+        queries = queries._replace(after=queries.after - self.start)
+        events = self.stream.cut(slice(self.start, None), self.stream.label_changes)
+        for window in windows(events, queries, self.table.window, self.batch_size):
+            mine = my_share(window.asked)
+            extra = self.prepare(mine, random)
+            my_queries = window.queries.cut(slice(mine.start - window.asked.start, None, mine.step))
+            if view := advance(self.table, window.events, my_queries, last_steps):
+                yield Batch(view, last_steps.recalled, extra, len(window.queries.time))

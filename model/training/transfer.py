@@ -1,94 +1,112 @@
-"""What fine-tuning starts from. Where pre-training shares nodes with it, it ends before the first query."""
+"""Pre-trains, and sets up fine-tuning. Where the two share nodes, pre-training ends before the first query."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from model.config import Config
 from model.errors import TrainingError
-from model.evaluation.splits import MIN_EVENTS, Split, in_field, recent
+from model.evaluation.splits import MIN_EVENTS, Split, in_field
 from model.events import Array, Events
-from model.predictor import Predictor, Taught
-from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, along_stream
-from model.training.fit import Fit, Fitted
+from model.predictor import Predictor
+from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, checkpoints_along
+from model.training.callbacks import Progress, TrainingCallback
 from model.training.links import Pretraining
+from model.training.resuming import TrainingLog
 from model.training.start import adopt, new_predictor, shares_nodes
-from model.training.watch import Progress, Watch
+from model.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
-class Start:
+class FinetuneSetup:
     """Where fine-tuning begins."""
 
     predictor: Predictor
-    targets: Array
+    targets: Array  # the positions of the events that it learns from
     checkpoints: Checkpoints = NO_CHECKPOINTS
-    pretrained: Taught | None = None
-    fitted: Fitted | None = None
+    pretrained: Predictor | None = None
+    pretraining: TrainingLog = field(default_factory=TrainingLog)
 
 
-def start_from(
-    events: Events, visible: Events, split: Split, config: Config, source: Events | Taught | None, watch: Watch
-) -> Start:
-    if not len(targets := split.finetune):
+def set_up_finetuning(
+    events: Events, split: Split, config: Config, source: Events | Predictor | None, callback: TrainingCallback
+) -> FinetuneSetup:
+    """`source` is another log to pre-train on, or a pre-trained model. Without one, it pre-trains on these events."""
+    visible = split.visible_of(events)
+    if not len(split.finetune):
         raise TrainingError("no event is left for fine-tuning: give it a larger share of the split")
-    if not config.pretrain_epochs and not isinstance(source, Taught):
-        return Start(new_predictor(config, visible), targets)
-    downstream = in_field(events, config.finetune_field)
-    upstream = source if isinstance(source, Events) else _upstream(events, visible, split, config, downstream)
-    if isinstance(source, Taught):
-        apart = not shares_nodes(source.predictor, events)
-    else:
-        elsewhere = source is not None or config.transfer == "field"
-        apart = elsewhere and not np.isin(upstream.ends, events[downstream].ends).any()
+    if not config.pretrain.pretrain_epochs and not isinstance(source, Predictor):
+        return FinetuneSetup(new_predictor(config, visible), split.finetune)
 
-    if apart:  # nothing can leak, so the split's first share is free to join fine-tuning
-        targets = np.flatnonzero(downstream & split.visible & recent(events, config))
+    downstream = in_field(events, config.data.finetune_field)
+    upstream = source if isinstance(source, Events) else _upstream(events, split, config, downstream)
+    if isinstance(source, Predictor):
+        disjoint = not shares_nodes(source, events)
     else:
-        if isinstance(source, Taught) and not len(targets := targets[events.time[targets] > source.through]):
-            raise TrainingError(
-                "the pre-trained model has seen all the fine-tuning events: add newer ones, or train in full"
-            )
+        is_elsewhere = source is not None or config.data.transfer == "field"
+        disjoint = is_elsewhere and not np.isin(upstream.ends, events[downstream].ends).any()
+    if disjoint:  # Nothing can leak, so the split's first share is free to join fine-tuning.
+        targets = np.flatnonzero(downstream & split.visible & config.data.is_recent(events.time))
+    else:
+        targets = _unseen_by(source, events, split.finetune) if isinstance(source, Predictor) else split.finetune
         upstream = upstream.before(events.time[targets[0]])
 
-    fitted, by_epoch = None, None
-    if isinstance(source, Taught):
-        pretrained, predictor = source, adopt(source.predictor, config, visible)
+    log, by_epoch = TrainingLog(), None
+    if isinstance(source, Predictor):
+        pretrained, predictor = source, adopt(source, config, visible)
     else:
-        own_log = source is None and not apart
-        since = events.time[recent(events, config)][0] if source is None else None
-        pretrained, fitted, by_epoch = _pretrain(config, visible if own_log else upstream, upstream, since, watch)
-        predictor = pretrained.predictor.copy() if own_log else adopt(pretrained.predictor, config, visible)
+        is_same_graph = source is None and not disjoint
+        since = events.time[config.data.is_recent(events.time)][0] if source is None else None
+        learned_from = _pretraining_targets(upstream, since)
+        pretrained = new_predictor(config, visible if is_same_graph else upstream)
+        log, by_epoch = _pretrain(pretrained, upstream, learned_from, callback)
+        predictor = pretrained.copy() if is_same_graph else adopt(pretrained, config, visible)
+
     checkpoints = NO_CHECKPOINTS
     if by_epoch:
-        checkpoints = by_epoch.under(pretrained.predictor, predictor)
-    elif not apart and config.eie != "none" and len(upstream):
-        watch.note(Progress("checkpoints"))
-        checkpoints = along_stream(predictor, upstream)
-    return Start(predictor, targets, checkpoints, pretrained, fitted)
+        checkpoints = by_epoch.renumbered(pretrained, predictor)
+    elif not disjoint and config.network.eie != "none" and len(upstream):
+        callback.on_progress(Progress("checkpoints"))
+        checkpoints = checkpoints_along(predictor, upstream)
+    return FinetuneSetup(predictor, targets, checkpoints, pretrained, log)
 
 
-def _upstream(events: Events, visible: Events, split: Split, config: Config, downstream: Array) -> Events:
-    if config.transfer == "time":
-        return visible
-    allowed = split.visible if config.transfer == "time+field" else ~np.isin(events.ends, split.held_out).any(axis=1)
-    return events[in_field(events, config.pretrain_field) & ~downstream & allowed]
+def _upstream(events: Events, split: Split, config: Config, downstream: Array) -> Events:
+    """The events of this log that pre-training may use."""
+    if config.data.transfer == "time":
+        return split.visible_of(events)
+    has_held_out_node = np.isin(events.ends, split.held_out).any(axis=1)
+    allowed = split.visible if config.data.transfer == "time+field" else ~has_held_out_node
+    return events[in_field(events, config.data.pretrain_field) & ~downstream & allowed]
+
+
+def _unseen_by(pretrained: Predictor, events: Events, targets: Array) -> Array:
+    if not len(unseen := targets[events.time[targets] > pretrained.description.trained_through]):
+        raise TrainingError(
+            "the pre-trained model has seen all the fine-tuning events: add newer ones, or train in full"
+        )
+    return unseen
 
 
 def _pretrain(
-    config: Config, known: Events, upstream: Events, since: int | None, watch: Watch
-) -> tuple[Taught, Fitted, Checkpoints | None]:
-    """`known` gives the model its time scales and vocabularies. Events before `since` only warm the memory."""
-    taught = np.arange(0 if since is None else np.searchsorted(upstream.time, since), len(upstream))
-    if len(taught) < MIN_EVENTS // 2:
+    predictor: Predictor, upstream: Events, targets: Array, callback: TrainingCallback
+) -> tuple[TrainingLog, Checkpoints | None]:
+    """Returns the log, and the checkpoints if they were taken at the ends of epochs."""
+    config, objective = predictor.config.pretrain, Pretraining(predictor, upstream, targets)
+    trainer = Trainer(
+        predictor, objective, predictor.parameters(), config.pretrain_epochs, config.learning_rate, callback
+    )
+    log = trainer.fit()
+    predictor.describe(trained_through=int(upstream.time[-1]))
+    return log, objective.checkpoints_by_epoch() if config.checkpoint_schedule == "epoch" else None
+
+
+def _pretraining_targets(upstream: Events, since: int | None) -> Array:
+    """The positions of the events that pre-training learns from. Those before `since` only warm the memory."""
+    targets = np.arange(0 if since is None else np.searchsorted(upstream.time, since), len(upstream))
+    if len(targets) < MIN_EVENTS // 2:
         raise TrainingError(
-            f"only {len(taught)} pre-training events come before fine-tuning starts, and {MIN_EVENTS // 2} are "
+            f"only {len(targets)} pre-training events come before fine-tuning starts, and {MIN_EVENTS // 2} are "
             "needed: give pre-training a larger share of the split, or set pretrain_epochs=0"
         )
-    predictor = new_predictor(config, known)
-    objective = Pretraining(predictor, upstream, taught)
-    fitted = Fit(
-        predictor, objective, predictor.parameters(), config.pretrain_epochs, config.learning_rate, watch
-    ).run()
-    by_epoch = objective.checkpoints() if config.checkpoint_schedule == "epoch" else None
-    return Taught(predictor, int(upstream.time[-1])), fitted, by_epoch
+    return targets

@@ -3,16 +3,18 @@
 import contextlib
 import re
 import signal
+from dataclasses import asdict
 
 import httpx2
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from app.admin import Retrain, request_training
 from app.sql import jobs, versions
+from app.training_requests import Retrain, request_training
 from benchmarks import servers
 from benchmarks.processes import ADMIN_KEY, Api
 from benchmarks.servers import free_port, program, until
+from model.training.callbacks import Progress
 from tests.deployments import END, HISTORY
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -127,7 +129,7 @@ def test_keys_failures_restarts_and_what_must_stay_untouched(deploy, trained_bac
         element = cancel.element_handle()
         for stage in ("first stage", "second stage"):
             with deployment.database.write() as connection:
-                jobs.change(connection, 2, progress={"stage": stage, "done": 0.5})
+                jobs.change(connection, 2, progress=asdict(Progress(stage, done=0.5)))
                 request_training(connection, Retrain(set={"seed": len(stage)}))
             expect(page.locator("#jobs")).to_contain_text(stage)
         assert page.evaluate("button => button === document.activeElement", element)

@@ -1,7 +1,6 @@
 """The how-to pages are run as they are written, on generated files."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import re
@@ -81,7 +80,7 @@ def test_the_tutorial(tmp_path):
     assert len((tmp_path / "top10.csv").read_text().splitlines()) == 1 + 40 * 10
 
 
-def test_the_fraud_page(tmp_path):
+def payments_and_reports():
     random = np.random.default_rng(0)
     payments, reports = [["payment_id", "payer", "payee", "time", "amount"]], [["event_id", "label", "reported_at"]]
     for number, moment in enumerate(np.linspace(START, START + 80 * DAY, 3000).astype(int)):
@@ -98,7 +97,22 @@ def test_the_fraud_page(tmp_path):
         )
         if fraud and (known := moment + random.integers(DAY, 7 * DAY)) < START + 80 * DAY:
             reports.append([f"p{number}", "fraud", known])
-    printed, (verdict, *receipts) = follow("fraud.md", tmp_path, payments=payments, reports=reports)
+    return {"payments": payments, "reports": reports}
+
+
+def test_the_tasks_page(tmp_path):
+    (tmp_path / "tasks.toml").write_text(re.search(r"```toml\n(.*?)```", (DOCS / "tasks.md").read_text(), re.S)[1])
+    printed, (churn, fraud, receipt) = follow("tasks.md", tmp_path, **payments_and_reports())
+    assert re.findall(r"^Task (\w+)", printed, re.M) == ["fraud", "churn", "churn"]
+    assert class_auc(printed)[0] > 0.9
+    assert (list(churn["probabilities"]), list(fraud["probabilities"])) == (["active", "quiet"], ["ok", "fraud"])
+    assert receipt["applied"]
+    assert "v2 is activated" in printed
+    assert len((tmp_path / "risk.csv").read_text().splitlines()) == 1 + 150
+
+
+def test_the_fraud_page(tmp_path):
+    printed, (verdict, *receipts) = follow("fraud.md", tmp_path, **payments_and_reports())
     assert [auc > 0.9 for auc in class_auc(printed)] == [True, True]
     assert "within 7 days, the class is 'ok'" in verdict["question"]
     assert verdict["probabilities"]["fraud"] > 0.05
@@ -122,7 +136,7 @@ def test_the_settings_page_has_every_setting_with_its_default():
     page = (DOCS / "settings.md").read_text()
     assert all(f"`CPDG_{name.upper()}`" in page for name in Settings.model_fields)
     written = dict(re.findall(r"^\| `([a-z_]+)` \| `?(.*?)`? \|", page, re.M))
-    defaults = {field.name: field.default for field in dataclasses.fields(Config)}
+    defaults = {name: value for name, value in Config.of().settings().items() if name != "tasks"}
     assert written == {
         name: f"{value:g}" if isinstance(value, float) else str(value).lower() for name, value in defaults.items()
     }

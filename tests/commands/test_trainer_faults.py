@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from app.admin import Retrain, request_training
 from app.errors import UnavailableError
 from app.sql import jobs
 from app.storage import Storage
+from app.training_requests import Retrain, request_training
 from benchmarks import servers
 from benchmarks.relay import Relay
 from model import devices

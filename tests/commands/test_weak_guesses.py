@@ -209,7 +209,7 @@ def test_a_category_stays_one_in_training_and_live(deploy, file):
     rows = [(n % 9, n % 7, n, *values[n % 2]) for n in range(300)]
     deployment.command("import", file(rows, "src,dst,time,zip,version,plan"), "--categories", "zip,version,plan")
     deployment.train()
-    features = deployment.storage.load_model("v1")[0].features
+    features = deployment.predictor("v1").description.features
     assert (features.numbers, [len(known) for known in features.texts.values()]) == ({}, [2, 2, 2])
     assert deployment.append(
         [{"src": 1, "dst": 2, "time": 301, "features": {"zip": "SW1A", "version": "2.1.3"}}]

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from benchmarks.streams import dataset, shop
 from model.config import Config
-from model.events import SECOND, Events, node_keys
-from model.state.replay import apply, look
+from model.events import SECOND, Events
+from model.ids import node_keys
+from model.state.advance import look
+from model.state.replay import apply
 from model.training.start import new_predictor
 
 SHOP = dataset(shop(1200))
@@ -29,17 +31,17 @@ def events_of(rows, *, gaps=True):
 
 
 def untrained(**settings):
-    return new_predictor(Config(**{"width": 8} | settings), SHOP.events).requires_grad_(False)
+    return new_predictor(Config.of(**{"width": 8} | settings), SHOP.events).requires_grad_(False)
 
 
 def table_after(predictor, events, window=8192):
     table = predictor.table(window)
-    apply(predictor, table, predictor.stream(table, events))
+    apply(table, table.stream(events))
     return table
 
 
 def view_of(predictor, table, names, seconds):
-    return look(predictor, table, table.index.find(keys(*names))[None], np.array([seconds * SECOND]))
+    return look(table, table.index.find(keys(*names))[None], np.array([seconds * SECOND]))
 
 
 def score(predictor, table, src, dst, seconds):

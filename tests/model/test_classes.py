@@ -5,16 +5,16 @@ import pytest
 import torch
 
 from benchmarks.streams import dataset, shop
-from model.config import Config
+from model.config import TaskConfig
 from model.errors import TrainingError
 from model.events import NO_EVENT, SECOND, UNSTATED, Dataset, Labels
-from model.labels.examples import TEST, TRAIN, Cuts
-from model.labels.horizons import horizon_lesson
-from model.labels.known import reports
-from model.labels.moments import moment_lesson
 from model.state.replay import apply, replay
-from model.state.stream import NO_EVENTS, Queries
-from model.training.watch import Watch
+from model.state.stream import EMPTY_STREAM, Queries
+from model.tasks.classes.counting import label_changes
+from model.tasks.classes.examples import TEST, TRAIN, SplitTimes
+from model.tasks.classes.horizons import horizon_examples
+from model.tasks.classes.point_labels import point_examples
+from model.training.callbacks import TrainingCallback
 from tests.model.graphs import SHOP, events_of, keys
 from tests.model.test_training import run, weights
 
@@ -36,6 +36,7 @@ def labels_on(events, *rows):
         known * SECOND,
         np.full(len(at), None),
         events.dst[at],
+        np.full(len(at), "default", object),
     )
 
 
@@ -44,7 +45,7 @@ def labels_on(events, *rows):
 )
 def test_without_two_classes_there_is_a_link_model_and_a_reason(rule, reason):
     trained = run(labelled(rule), class_epochs=1)
-    assert trained.model.predictor.question is None
+    assert not trained.predictor.description.tasks
     assert reason in trained.report["no_classifier"]
     assert trained.report["link"]["auc"] > 0
 
@@ -74,7 +75,7 @@ def test_probabilities_are_calibrated_with_one_positive_in_a_thousand():
 def test_a_default_class_goes_only_to_events_older_than_the_delay():
     events = events_of([("a", "b", DAY)] * 20)
     data = Dataset(events, labels_on(events, (2, "fraud", 5 * DAY), (18, "fraud", 20 * DAY)))
-    examples = moment_lesson(data, Config(default_label="ok", label_delay=3 * DAY), None).examples
+    examples = point_examples(data, TaskConfig(default_label="ok", label_delay=3 * DAY), None).examples
     assert dict(zip(examples.after.tolist(), examples.value, strict=True)) == {
         n + 1: "fraud" if n == 2 else "ok" for n in range(17)
     }
@@ -89,9 +90,9 @@ def test_a_backtest_learns_only_what_was_known_when_its_test_begins():
         (3, "ok", 6 * DAY),
         (22, "fraud", 40 * DAY),
     ]
-    cuts = Cuts(0, 10 * DAY * SECOND, 20 * DAY * SECOND)
-    examples = moment_lesson(
-        Dataset(events, labels_on(events, *rows)), Config(default_label="ok", label_delay=3 * DAY), cuts
+    cuts = SplitTimes(0, 10 * DAY * SECOND, 20 * DAY * SECOND)
+    examples = point_examples(
+        Dataset(events, labels_on(events, *rows)), TaskConfig(default_label="ok", label_delay=3 * DAY), cuts
     ).examples
     assert (examples.after[examples.value == "fraud"] - 1).tolist() == [1, 22]
     assert examples.time[examples.part != TEST].max() < 17 * DAY * SECOND
@@ -99,21 +100,21 @@ def test_a_backtest_learns_only_what_was_known_when_its_test_begins():
 
 def test_a_label_changes_nothing_that_was_scored_before_it_was_known():
     trained, events = run(class_epochs=1, label_inputs=True), SHOP.events
-    predictor, known = trained.model.predictor, events.time[1150]
+    predictor, known = trained.predictor, events.time[1150]
 
     @torch.no_grad()
     def logits(labels):
         table = predictor.table(50)
-        stream = predictor.stream(table, events)._replace(reports=reports(predictor, table, labels))
+        stream = table.stream(events)._replace(label_changes=label_changes(predictor.description.task(), table, labels))
         queries = Queries(stream.ends[:, :1].copy(), stream.time, np.arange(len(events)) + 1)
-        return torch.cat([predictor.classify(view) for view in replay(predictor, table, stream, queries)]).numpy()
+        return torch.cat([predictor.classifier("default")(view) for view in replay(table, stream, queries)]).numpy()
 
     late = labels_on(events, *((at, "big", known // SECOND) for at in range(0, 1150, 9)))
     without, with_late = logits(SHOP.labels), logits(Labels.join([SHOP.labels, late]))
     assert np.array_equal(without[events.time <= known], with_late[events.time <= known])
     assert not np.allclose(without[events.time > known], with_late[events.time > known])
     retrained = run(Dataset(events, Labels.join([SHOP.labels, late])), class_epochs=1, label_inputs=True)
-    assert torch.equal(weights(retrained.model), weights(trained.model))
+    assert torch.equal(weights(retrained.predictor), weights(trained.predictor))
 
 
 def test_an_events_own_label_is_not_among_its_inputs():
@@ -136,9 +137,12 @@ def test_horizon_examples_equal_a_plain_search(churn):
         leaving.time,
         np.full(20, None),
         leaving.src,
+        np.full(20, "default", object),
     )
-    cuts = Cuts(0, events.time[800], events.time[900])
-    examples = horizon_lesson(Dataset(events, labels), Config(label_horizon=horizon, churn=churn), cuts).examples
+    cuts = SplitTimes(0, events.time[800], events.time[900])
+    examples = horizon_examples(
+        Dataset(events, labels), TaskConfig(label_horizon=horizon, churn=churn), cuts, 0
+    ).examples
     assert (
         examples.time[examples.part != TEST].max() + horizon * SECOND
         <= cuts.validation
@@ -164,8 +168,8 @@ def test_a_horizon_that_does_not_fit_is_explained():
         run(**settings)
 
 
-class Untrained(Watch):
-    def note(self, progress):
+class Untrained(TrainingCallback):
+    def on_progress(self, progress):
         assert progress.stage == "preparing"
 
 
@@ -177,7 +181,7 @@ def test_a_backtest_with_a_long_delay_tests_on_mature_labels_or_is_refused_befor
     assert report["auc"] > 0.9
     for delay, message in [(0.6 * span, "no label is known"), (0.99 * span, "older than the label_delay")]:
         with pytest.raises(TrainingError, match=message):
-            run(data, watch=Untrained(), label_delay=delay, **settings)
+            run(data, callback=Untrained(), label_delay=delay, **settings)
 
 
 @pytest.mark.parametrize("slips", [[300], [1450], [300, 1450]])
@@ -195,44 +199,63 @@ def test_one_mistyped_label_does_not_make_leaving_the_usual_class():
     leaving = SHOP.events[np.arange(300, 1200, 45)]
     values = np.array(["left"] * 19 + ["lfet"], object)
     labels = replace(Labels.of_events(leaving, values), event=np.full(20, NO_EVENT))
-    assert horizon_lesson(Dataset(SHOP.events, labels), Config(label_horizon=3000), None).usual == "none"
+    assert horizon_examples(Dataset(SHOP.events, labels), TaskConfig(label_horizon=3000), None, 0).usual == "none"
 
 
 def test_a_long_outage_gives_no_examples_of_churn():
     events = events_of([(n % 5, "item", 30 * DAY if n == 500 else 3600) for n in range(1000)])
-    examples = horizon_lesson(Dataset.unlabelled(events), Config(label_horizon=DAY, churn=True), None).examples
+    examples = horizon_examples(Dataset(events), TaskConfig(label_horizon=DAY, churn=True), None, 0).examples
     assert set(examples.value) == {"active"}
 
 
 def test_labels_on_nodes_that_all_arrived_today_still_train():
     users, today = keys(*(f"u{n}" for n in range(60))), np.full(60, SHOP.events.time[-1] + DAY * SECOND)
     labels = Labels(
-        users, today, np.full(60, NO_EVENT), np.array(["a", "b"] * 30, object), today, np.full(60, None), users
+        users,
+        today,
+        np.full(60, NO_EVENT),
+        np.array(["a", "b"] * 30, object),
+        today,
+        np.full(60, None),
+        users,
+        np.full(60, "default", object),
     )
-    question = run(replace(SHOP, labels=labels), None, class_epochs=1).model.predictor.question
+    question = run(replace(SHOP, labels=labels), None, class_epochs=1).predictor.description.task()
     assert sorted(question.classes) == ["a", "b"]
     assert not question.at_event
 
 
 def test_a_correction_known_before_its_label_is_assumed_to_be_still_takes_it_back():
-    predictor = run(class_epochs=1, label_inputs=True, label_delay=600).model.predictor
+    predictor = run(class_epochs=1, label_inputs=True, label_delay=600).predictor
     label = replace(labels_on(SHOP.events, (5, "big", 0)), known=np.array([UNSTATED]))
     correction = replace(labels_on(SHOP.events, (5, "small", 0)), replaces=np.array(["big"], object))
     table = predictor.table()
-    apply(predictor, table, NO_EVENTS._replace(reports=reports(predictor, table, Labels.join([label, correction]))))
+    apply(
+        table,
+        EMPTY_STREAM._replace(
+            label_changes=label_changes(predictor.description.task(), table, Labels.join([label, correction]))
+        ),
+    )
     assert len(table) == 2
-    assert not table.traces["report_count"].any()
+    assert not table.host["label_counts:default"]["count"].any()
 
 
 def test_with_a_default_class_a_label_on_a_node_goes_to_its_newest_event_as_source():
     events, later = events_of([("a", "b", DAY), ("a", "b", DAY), ("b", "a", DAY)]), np.array([9 * DAY * SECOND])
     label = Labels(
-        keys("a"), later, np.array([NO_EVENT]), np.array(["fraud"], object), later, np.array([None]), keys("a")
+        keys("a"),
+        later,
+        np.array([NO_EVENT]),
+        np.array(["fraud"], object),
+        later,
+        np.array([None]),
+        keys("a"),
+        np.array(["default"]),
     )
-    examples = moment_lesson(Dataset(events, label), Config(default_label="ok"), None).examples
+    examples = point_examples(Dataset(events, label), TaskConfig(default_label="ok"), None).examples
     assert sorted(zip(examples.after, examples.value, strict=True)) == [(1, "ok"), (2, "fraud"), (3, "ok")]
 
 
 def test_a_class_that_appears_only_in_the_newest_labels_is_learned():
     trained = run(labelled(lambda at, _: "new" if at > 1480 else "old"), None, class_epochs=1)
-    assert trained.model.predictor.question.classes == ["old", "new"]
+    assert trained.predictor.description.task().classes == ["old", "new"]

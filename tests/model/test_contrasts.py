@@ -8,10 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.config import Config
+from model.config import PretrainConfig
 from model.evaluation.negatives import other_destinations
+from model.pretrain.adjacency import index_events
 from model.pretrain.contrasts import Contrasts, other_nodes, readout
-from model.pretrain.history import index_history
 from model.pretrain.samplers import CHRONOLOGICAL, NEWEST, REVERSE, sample_subgraphs
 from model.state.stream import Stream
 from model.training.links import link_loss
@@ -32,7 +32,7 @@ def earlier(stream, node, time):
 
 
 def sample(stream, events, rule, width, hops, tau=0.7):
-    history = index_history(stream.ends, stream.time, 10)
+    history = index_events(stream.ends, stream.time, 10)
     return sample_subgraphs(
         history, stream.ends[events, 0], history.earlier[events], stream.time[events], rule, width, hops, tau, 1
     )
@@ -101,11 +101,11 @@ def test_readouts_pool_the_real_nodes(rows):
 def test_the_contrast_loss_is_equations_11_14_and_17(rows, beta):
     stream, config, random = (
         stream_of(rows),
-        Config(width=4, eta=2, epsilon=2, beta=beta),
+        PretrainConfig(eta=2, epsilon=2, beta=beta),
         torch.Generator().manual_seed(0),
     )
     contrasts, states, sources = (
-        Contrasts(config, stream, 10),
+        Contrasts(config, 4, stream, 10),
         torch.randn(10, 4, generator=random),
         torch.randn(len(rows), 4, generator=random),
     )

@@ -1,14 +1,16 @@
 """A tensor left on the CPU fails against one on the meta device, just as it would against one on a GPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from model.predictor import Question
 from model.pretrain.checkpoints import Checkpoints
-from model.state.replay import look
-from model.training.class_objectives import Answers, HeadTuning
+from model.state.advance import look
+from model.tasks.classes.selection import choose_examples
+from model.training.class_objectives import HeadTuning, Targets, ViewedExamples
 from model.training.links import FineTuning, Pretraining
 from tests.model.graphs import SHOP, untrained
 
@@ -37,20 +39,23 @@ class OneDevice(TorchFunctionMode):
     ids=str,
 )
 def test_every_objective_keeps_its_tensors_on_the_models_device(settings, monkeypatch):
-    monkeypatch.setattr("model.training.streaming.ahead", lambda items, between: items)  # a mode covers one thread
+    monkeypatch.setattr("model.training.streaming.prefetched", lambda items, between: items)  # a mode covers one thread
     predictor, events = untrained(batch_size=20, **settings).requires_grad_(True).to(META).train(), SHOP.events[:40]
-    predictor.add_classifier(Question("", ["a", "b"], [], True, 0))
+    spec, _ = choose_examples(SHOP, predictor.config, "default", None)
+    task = predictor.add_classifier(replace(spec, inputs=list(predictor.layout.class_inputs)))
     checkpoints = Checkpoints(torch.zeros(3, len(predictor.links.evolved), 8, device=META), np.arange(3))
     with OneDevice():
         objectives = [
             Pretraining(predictor, events, np.arange(40)),
             FineTuning(predictor, events, np.arange(20, 40), checkpoints, None),
         ]
-        view = look(predictor, objectives[0].table, np.ones((30, 1), np.int64), np.arange(30))
-        answers = Answers(*torch.ones(2, 30, dtype=torch.long, device=META), torch.zeros(2, device=META))
-        for objective in [*objectives, HeadTuning(predictor, checkpoints, (view, answers), (view, answers))]:
+        view = look(objectives[0].table, np.ones((30, 1), np.int64), np.arange(30))
+        viewed = ViewedExamples(
+            view, Targets(*torch.ones(2, 30, dtype=torch.long, device=META), torch.zeros(2, device=META))
+        )
+        for objective in [*objectives, HeadTuning(task, checkpoints, viewed, viewed)]:
             objective.start_epoch(0)
             for loss, _ in objective.losses(np.random.default_rng(0)):
                 loss.backward()
         checkpoints.freeze(predictor.links)
-    assert predictor.memory.timing.weight.grad.device == predictor.class_head.out.weight.grad.device == META
+    assert predictor.memory.timing.weight.grad.device == task.head.out.weight.grad.device == META

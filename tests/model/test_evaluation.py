@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 
 from model.config import Config
-from model.evaluation.classes import class_metrics, ranking
 from model.evaluation.comparison import compare
 from model.evaluation.metrics import link_metrics, ranking_metrics, ranks
 from model.evaluation.negatives import distinct_others, own_past_partners, past_pairs
 from model.evaluation.rules import latest_repeat
-from model.evaluation.splits import Split, serving_shares
+from model.evaluation.splits import Shares, Split, serving_shares
+from model.tasks.classes.metrics import class_metrics, ranking
 from tests.model.graphs import SHOP, triples
 from tests.model.test_training import run
 
@@ -52,7 +52,7 @@ def test_historical_negatives_met_before_their_batch_and_not_during_it():
 
 def test_the_dyglib_protocol_keeps_a_tenth_of_the_nodes_out_of_training():
     events = SHOP.events
-    split = Split.of(events, (0.5, 0.2, 0.15, 0.15), Config(protocol="dyglib"))
+    split = Split.of(events, Shares(0.5, 0.2, 0.15, 0.15), Config.of(protocol="dyglib"))
     before = events.time <= np.quantile(events.time, 0.7)
     assert split.validation[0] == before.sum()
     assert events.time[split.test[0]] > np.quantile(events.time, 0.85) >= events.time[split.test[0] - 1]

@@ -31,11 +31,16 @@ def edge(clock, gap, role):
 
 
 def brute_force(predictor, events):
-    memory, config, clock, width = predictor.memory, predictor.config, predictor.clock, predictor.config.width
+    memory, config, clock, width = (
+        predictor.memory,
+        predictor.config.network,
+        predictor.description.clock,
+        predictor.memory.width,
+    )
     cell = memory.cell if config.aggregator == "none" else memory.cell.cell
     state, past, interval = defaultdict(lambda: torch.zeros(1, cell.size)), defaultdict(list), {}
     for src, dst, time, features in zip(
-        events.src, events.dst, events.time, predictor.features.encode(events), strict=True
+        events.src, events.dst, events.time, predictor.description.features.encode(events), strict=True
     ):
         new = {}
         for node, other, role in [(src, dst, 1), (dst, src, 0)][: 1 + (src != dst)]:
@@ -71,7 +76,7 @@ def test_memory_equals_the_equations_whatever_the_window(settings):
         events = events_of(rows)
         table, expected = table_after(predictor, events, window), brute_force(predictor, events)
         for record in table.records():
-            np.testing.assert_allclose(record["state"][:8], expected[record["traces"]["key"]], atol=2e-5)
+            np.testing.assert_allclose(record["memory"][:8], expected[record["history"]["key"]], atol=2e-5)
 
     check()
 
@@ -83,8 +88,8 @@ def test_a_query_among_events_sees_only_those_strictly_before_it(settings):
     @given(triples, st.sampled_from([3, 1000]))
     def check(rows, window):
         events, table = events_of(rows), predictor.table(window)
-        stream = predictor.stream(table, events)
-        views = replay(predictor, table, stream, stream.before(stream.ends, stream.time))
+        stream = table.stream(events)
+        views = replay(table, stream, stream.queries_before(stream.ends, stream.time))
         together = torch.cat([predictor.link(view) for view in views])[:, 0]
         for (src, dst, _), time, got in list(zip(rows, events.time, together, strict=True))[::3]:
             alone = score(predictor, table_after(predictor, events[events.time < time]), src, dst, time // SECOND)
@@ -97,10 +102,10 @@ def test_a_query_among_events_sees_only_those_strictly_before_it(settings):
 def test_the_step_taken_again_with_gradients_gives_the_stored_state(settings):
     predictor = untrained(**settings).requires_grad_(True)
     table = predictor.table()
-    stream = predictor.stream(table, events_of([(a % 5, a * a % 7, 30) for a in range(60)]))
+    stream = table.stream(events_of([(a % 5, a * a % 7, 30) for a in range(60)]))
     last_steps = LastSteps(len(table.states))
     for part in (stream.cut(slice(30)), stream.cut(slice(30, None))):
-        view = advance(table, predictor.memory, predictor.clock, part, part.before(part.ends, part.time), last_steps)
+        view = advance(table, part, part.queries_before(part.ends, part.time), last_steps)
         again = redo(predictor.memory, view.states, last_steps.recalled)
         torch.testing.assert_close(again, view.states, atol=1e-5, rtol=0)
     again.sum().backward()
@@ -130,12 +135,12 @@ def test_a_table_keeps_the_records_retained_and_no_trace_of_the_rest(rows, mask)
     assert table.keys().tolist() == before[old[1:] - 1].tolist()
     assert table.records(table.index.find(before[kept[1:]])).tobytes() == records
     blank = table.records(table.admit(before[~kept[1:]]))
-    assert not blank["traces"]["count"].any() and not blank["state"].any()
+    assert not blank["history"]["count"].any() and not blank["memory"].any()
 
 
 def test_a_self_loop_counts_once():
     table = table_after(untrained(), events_of([("a", "b", 1), ("b", "c", 1), ("c", "c", 1)]))
-    assert table.traces["count"][table.index.find(keys("a", "b", "c"))].tolist() == [1, 2, 2]
+    assert table.histories["count"][table.index.find(keys("a", "b", "c"))].tolist() == [1, 2, 2]
 
 
 def test_a_late_event_counts_as_simultaneous_with_the_last():
@@ -149,12 +154,10 @@ def test_a_late_event_counts_as_simultaneous_with_the_last():
 def test_one_pair_meeting_ten_million_times_stays_finite():
     predictor, count = untrained(width=4), 10_000_000
     table, time = predictor.table(), np.arange(count) * 1000
-    stream = predictor.stream(
-        table, Events(keys("a").repeat(count // 100), keys("b").repeat(count // 100), time[: count // 100])
-    )
+    stream = table.stream(Events(keys("a").repeat(count // 100), keys("b").repeat(count // 100), time[: count // 100]))
     for part in np.split(time, 100):
-        list(replay(predictor, table, stream._replace(time=part), stream.before(stream.ends[:0], part[:0])))
-    assert table.traces["count"][1] == count
+        list(replay(table, stream._replace(time=part), stream.queries_before(stream.ends[:0], part[:0])))
+    assert table.histories["count"][1] == count
     assert all(part.isfinite().all() for part in view_of(predictor, table, "ab", 10_001))
     assert np.isfinite(score(predictor, table, "a", "b", 10_001))
 
@@ -164,7 +167,10 @@ def test_only_tgn_reads_a_neighbours_state():
     for backbone, changes in (("tgn", True), ("jodie", False)):
         predictor = untrained(backbone=backbone)
         before, after = (
-            predictor.embed(view_of(predictor, table_after(predictor, events_of(history[:n])), "a", 99)) for n in (1, 2)
+            predictor.links.enhanced(
+                view_of(predictor, table_after(predictor, events_of(history[:n])), "a", 99)
+            ).embedding
+            for n in (1, 2)
         )
         assert torch.equal(before, after) != changes
 
@@ -172,7 +178,7 @@ def test_only_tgn_reads_a_neighbours_state():
 def test_unix_times_a_second_apart_give_distinct_states():
     predictor = untrained()
     states = {
-        table_after(predictor, events_of([("a", "b", 1_700_000_000), ("a", "b", gap)])).records()["state"].tobytes()
+        table_after(predictor, events_of([("a", "b", 1_700_000_000), ("a", "b", gap)])).records()["memory"].tobytes()
         for gap in (0, 1, 2)
     }
     assert len(states) == 3
@@ -181,4 +187,4 @@ def test_unix_times_a_second_apart_give_distinct_states():
 def test_a_huge_feature_leaves_memory_finite():
     events = events_of([("a", "b", 1)] * 2)
     events.numbers["amount"][:] = [1e300, -1.7e308]
-    assert np.isfinite(table_after(untrained(), events).records()["state"]).all()
+    assert np.isfinite(table_after(untrained(), events).records()["memory"]).all()

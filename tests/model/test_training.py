@@ -7,23 +7,27 @@ import torch
 from benchmarks.streams import dataset, shop
 from model.config import PRESETS, Config
 from model.errors import TrainingError
-from model.evaluation.splits import PAPER_SHARES
+from model.evaluation.splits import PAPER_SHARES, Shares
 from model.events import SECOND, Dataset, Events
+from model.files import dump_model, load_model
+from model.training.callbacks import TrainingCallback
 from model.training.pipeline import train
-from model.training.watch import Watch
-from model.version import dump_model, load_model
 from tests.deployments import QUICK
 from tests.model.graphs import SHOP, events_of, keys, score
 
 
-def run(data=SHOP, shares=PAPER_SHARES, source=None, watch=None, **settings):
-    return train(data, Config(**QUICK | {"class_epochs": 0} | settings), shares, source=source, watch=watch)
-
-
-def weights(model):
-    return torch.cat(
-        [part.flatten().double() for part in model.predictor.state_dict().values() if part.is_floating_point()]
+def run(data=SHOP, shares=PAPER_SHARES, source=None, callback=None, **settings):
+    return train(
+        data,
+        Config.of(**QUICK | {"class_epochs": 0} | settings),
+        shares and Shares(*shares),
+        source=source,
+        callback=callback,
     )
+
+
+def weights(predictor):
+    return torch.cat([part.flatten().double() for part in predictor.state_dict().values() if part.is_floating_point()])
 
 
 @functools.cache
@@ -39,7 +43,7 @@ def test_it_learns_links_and_classes():
 
 
 def test_one_seed_twice_gives_equal_weights():
-    assert torch.equal(weights(run().model), weights(baseline().model))
+    assert torch.equal(weights(run().predictor), weights(baseline().predictor))
 
 
 CHANGES = {
@@ -61,22 +65,22 @@ def test_nothing_leaks_on_random_destinations_with_many_ties():
     random, count = np.random.default_rng(0), 12_000
     src, dst = keys(*random.integers(50, size=count)), keys(*random.integers(50, 90, size=count))
     events = Events(src, dst, np.arange(count) // 40 * SECOND)
-    assert run(Dataset.unlabelled(events), (0.4, 0.2, 0.1, 0.3), pretrain_epochs=2).report["link"][
-        "auc"
-    ] == pytest.approx(0.5, abs=0.025)
+    assert run(Dataset(events), (0.4, 0.2, 0.1, 0.3), pretrain_epochs=2).report["link"]["auc"] == pytest.approx(
+        0.5, abs=0.025
+    )
 
 
 def test_what_comes_after_validation_does_not_change_the_weights():
     events, cut = SHOP.events, 1100
     shuffled = np.concatenate([events.dst[:cut], events.dst[cut:][::-1]])
     changed = Events(events.src, shuffled, events.time, events.numbers, events.texts)
-    assert torch.equal(weights(run(Dataset.unlabelled(changed)).model), weights(baseline().model))
+    assert torch.equal(weights(run(Dataset(changed)).predictor), weights(baseline().predictor))
 
 
 def test_rows_out_of_order_and_times_in_milliseconds_give_the_same_model():
     rows = [{**event, "time": 1_700_000_000 + at} for at, event in enumerate(shop(600))]
     other = [{**event, "time": event["time"] * 1000} for event in rows[::-1]]
-    assert torch.equal(*(weights(run(dataset(each), class_epochs=1).model) for each in (rows, other)))
+    assert torch.equal(*(weights(run(dataset(each), class_epochs=1).predictor) for each in (rows, other)))
 
 
 @pytest.mark.parametrize(
@@ -89,22 +93,22 @@ def test_rows_out_of_order_and_times_in_milliseconds_give_the_same_model():
 )
 def test_too_little_to_learn_from_is_refused(rows, message):
     with pytest.raises(TrainingError, match=message):
-        run(Dataset.unlabelled(events_of(rows)))
+        run(Dataset(events_of(rows)))
 
 
 @pytest.mark.parametrize("shares", [PAPER_SHARES, None])
 def test_two_destinations_and_four_times_are_enough(shares):
-    trained = run(Dataset.unlabelled(events_of([(n % 9, "ab"[n % 2], n % 100 == 0) for n in range(400)])), shares)
+    trained = run(Dataset(events_of([(n % 9, "ab"[n % 2], n % 100 == 0) for n in range(400)])), shares)
     assert np.isfinite(trained.report["link"]["ap"])
 
 
 def test_a_model_of_unusual_sizes_loads_from_its_own_bytes():
     trained = run(width=12, heads=3, neighbours=4, cell="lstm", aggregator="mean", class_epochs=1)
-    loaded, through = load_model(dump_model(trained.model.predictor, 7))
+    loaded = load_model(dump_model(trained.predictor))
     time = SHOP.events.time[-1] // SECOND + 1
-    assert (through, loaded.question) == (7, trained.model.predictor.question)
-    assert score(loaded, trained.table, "u1", "i7", time) == score(
-        trained.model.predictor, trained.table, "u1", "i7", time
+    assert loaded.description.task() == trained.predictor.description.task()
+    assert score(loaded, trained.state._table, "u1", "i7", time) == score(
+        trained.predictor, trained.state._table, "u1", "i7", time
     )
 
 
@@ -115,7 +119,7 @@ def test_the_paper_preset_learns_both_tasks_from_memory_alone():
         row |= {"features": {"hint": row["label"]}, "dst": f"i{at // 200 * 3 + at % 3}"}
     settings = {"width": 32, "pretrain_epochs": 4, "finetune_epochs": 3, "class_epochs": 4, "class_encoder": True}
     trained = run(dataset(rows), **PRESETS["paper"], **settings)
-    assert not any("standardise" in name for name in trained.model.predictor.links.state_dict())
+    assert not any("standardise" in name for name in trained.predictor.links.state_dict())
     assert trained.report["classify"]["auc"] > 0.85
     assert trained.report["link"]["auc"] > 0.9
 
@@ -125,21 +129,24 @@ def test_one_stray_time_does_not_change_the_model(time):
     settings = {"shares": None, "class_epochs": 1, "churn": True, "label_horizon": 3600, "newest_days": 0.7}
     clean = run(**settings)
     stray = run(dataset([*shop(1200), {"src": "u1", "dst": "i1", "time": time, "label": "big"}]), **settings)
-    assert torch.equal(weights(stray.model), weights(clean.model))
+    assert torch.equal(weights(stray.predictor), weights(clean.predictor))
     assert stray.report["events"]["strays"] == 1
-    assert stray.table.traces["count"].sum() == clean.table.traces["count"].sum() + 2
+    assert (
+        sum(node.events for node in stray.state.activity(stray.state.keys()))
+        == sum(node.events for node in clean.state.activity(clean.state.keys())) + 2
+    )
 
 
 @pytest.mark.parametrize("patience", [1, 3])
 def test_patience_counts_from_the_first_epoch(patience, monkeypatch):
-    monkeypatch.setattr("model.evaluation.links.LinkExam.average_precision", lambda *_: 0.5)
+    monkeypatch.setattr("model.evaluation.links.LinkEvaluator.average_precision", lambda *_: 0.5)
     assert len(run(finetune_epochs=20, patience=patience).report["losses"]["finetune"]) == 1 + patience
 
 
 def test_fine_tuning_applies_a_changed_interval():
     pretrained = run(aggregator="mean", interval=100).pretrained
-    clock = run(source=pretrained, aggregator="mean", interval=900).model.predictor.clock
-    assert (clock.interval, clock.unit) == (900 * SECOND, pretrained.predictor.clock.unit)
+    clock = run(source=pretrained, aggregator="mean", interval=900).predictor.description.clock
+    assert (clock.interval, clock.unit) == (900 * SECOND, pretrained.description.clock.unit)
 
 
 def test_one_destination_gives_a_churn_model_and_no_links():
@@ -156,29 +163,29 @@ def test_a_loss_that_is_not_a_number_stops_training(monkeypatch):
         run()
 
 
-class Interrupted(Watch):
+class Interrupted(TrainingCallback):
     def __init__(self):
         self.epochs, self.trained = {}, []
 
-    def keep(self, stage, epoch):
+    def save_epoch(self, stage, epoch):
         self.epochs[stage] = epoch()
         self.trained.append(stage)
         raise KeyboardInterrupt
 
-    def kept(self, stage):
+    def load_epoch(self, stage):
         return self.epochs.get(stage)
 
 
 def test_training_interrupted_after_every_epoch_ends_with_the_same_weights():
     settings = {"pretrain_epochs": 2, "finetune_epochs": 2, "class_epochs": 2, "checkpoint_schedule": "epoch"}
-    watch, trained = Interrupted(), None
+    callback, trained = Interrupted(), None
     while trained is None:
         try:
-            trained = run(watch=watch, **settings)
+            trained = run(callback=callback, **settings)
         except KeyboardInterrupt:
             continue
-    assert watch.trained == ["pre-training"] * 2 + ["fine-tuning"] * 2 + ["classes"] * 2
-    assert torch.equal(weights(trained.model), weights(run(**settings).model))
+    assert callback.trained == ["pre-training"] * 2 + ["fine-tuning"] * 2 + ["classes"] * 2
+    assert torch.equal(weights(trained.predictor), weights(run(**settings).predictor))
 
 
 def with_fields(prefixes):
@@ -205,7 +212,7 @@ def test_pre_training_passes_the_first_query_only_when_no_node_is_shared(transfe
     data = with_fields(prefixes)
     trained = run(data, transfer=transfer, pretrain_field="a", finetune_field="b")
     first_query = np.quantile(data.events.time[1::2], 0.6) + 300 * SECOND
-    assert (trained.pretrained.through > first_query) == uses_later_events
+    assert (trained.pretrained.description.trained_through > first_query) == uses_later_events
     assert trained.report["events"]["test"] == pytest.approx(80, abs=2)
 
 
@@ -216,7 +223,7 @@ def test_an_unknown_field_is_named():
 
 def test_a_second_log_that_shares_nodes_is_cut_at_the_first_query():
     trained = run(source=dataset(shop(3000, seed=5)).events)
-    assert trained.pretrained.through <= SHOP.events.time[725]
+    assert trained.pretrained.description.trained_through <= SHOP.events.time[725]
 
 
 def test_a_pre_trained_model_moves_to_a_log_with_other_nodes_and_features():
@@ -233,9 +240,9 @@ def test_a_pre_trained_model_moves_to_a_log_with_other_nodes_and_features():
     )
     trained = run(other, source=baseline().pretrained, finetune_rate=1e-6)
     assert trained.report["losses"]["pretrain"] == []
-    assert trained.model.predictor.features.names == {"0", "1"}
+    assert trained.predictor.description.features.names == {"0", "1"}
     assert trained.report["events"]["finetune"] == pytest.approx(720, abs=3)
-    theirs, ours = (model.predictor.memory.timing.weight for model in (baseline().pretrained, trained.model))
+    theirs, ours = (model.memory.timing.weight for model in (baseline().pretrained, trained.predictor))
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
 
 

@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from app.housekeeping import open_database
+from benchmarks.servers import until
 from tests.deployments import PAIRS, Deployment, assert_parity, refusal
 from tests.releases.make import RARE_TEXT
 
@@ -58,9 +59,9 @@ def test_its_records_in_redis(old, redis_server):
         for name, fields in old["redis"].items():
             client.hset(name, mapping={bytes.fromhex(key): bytes.fromhex(value) for key, value in fields.items()})
     deployment = Deployment(Path("home"), redis_url=redis_server.url)
-    build = deployment.head().build
     assert_whole(deployment, old)
-    assert deployment.head().build == build
+    with redis.Redis.from_url(redis_server.url) as client:
+        until(lambda: not client.exists(*old["redis"]))  # They have another layout, and so were made again.
 
 
 def test_what_it_stored_keeps_matching_as_written(old):

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from app.errors import ConflictError
-from app.events.times import parse_time
 from benchmarks.streams import dataset
-from model.events import NO_EVENT, Labels, node_keys
-from model.labels.known import reports
-from model.state.replay import apply, look
+from model.events import NO_EVENT, Labels
+from model.ids import node_keys
+from model.state.advance import look
+from model.state.replay import apply
+from model.tasks.classes.counting import label_changes
+from model.times import parse_time
 from tests.deployments import ADMIN, END, HISTORY
 
 HTTP = "HTTP"
@@ -191,17 +193,19 @@ class History(RuleBasedStateMachine):
             node, partner = node_keys([on["src"], on["dst"]])
             value, replaces = (np.array([each], object) for each in (label["label"], standing.get(label["event"])))
             numbers = np.array([[node], [on["time"] * 10**6], [NO_EVENT], [label["known"] * 10**6], [partner]])
-            parts.append(Labels(*numbers[:3], value, numbers[3], replaces, numbers[4]))
+            parts.append(Labels(*numbers[:3], value, numbers[3], replaces, numbers[4], np.array(["default"], object)))
             standing[label["event"]] = label["label"]
 
-        predictor, _ = self.deployment.storage.load_model("v1")
+        predictor = self.deployment.predictor("v1")
         table = predictor.table()
-        stream = predictor.stream(table, data.in_time_order().events)
-        apply(predictor, table, stream._replace(reports=reports(predictor, table, Labels.join(parts))))
+        stream = table.stream(data.in_time_order().events)
+        apply(
+            table, stream._replace(label_changes=label_changes(predictor.description.task(), table, Labels.join(parts)))
+        )
         rows = table.admit(node_keys(itertools.chain(*PAIRS)).reshape(-1, 2))
-        scores = predictor.link(look(predictor, table, rows, np.full(len(rows), time))).sigmoid()[:, 0]
-        return scores, predictor.classify(
-            look(predictor, table, rows[:, :1].copy(), table.traces["last"][rows[:, 0]])
+        scores = predictor.link(look(table, rows, np.full(len(rows), time))).sigmoid()[:, 0]
+        return scores, predictor.classifier("default")(
+            look(table, rows[:, :1].copy(), table.histories["last"][rows[:, 0]])
         ).softmax(1)
 
     def teardown(self):

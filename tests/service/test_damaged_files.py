@@ -9,6 +9,7 @@ from app.errors import ConflictError, InvalidError
 from app.storage import Storage
 from benchmarks.servers import until
 from model.errors import DamagedError
+from model.files import load_model
 from tests.deployments import ADMIN, Deployment, assert_parity, refusal
 
 
@@ -115,4 +116,4 @@ def test_a_backup_copied_without_its_models_is_refused(deploy, trained_backup, t
 def test_an_error_does_not_show_the_model_stores_password():
     storage = Storage(UPath("memory://user:secret@store/models"))
     with pytest.raises(DamagedError, match=r"^memory://store/models/v1/model\.safetensors is missing"):
-        storage.load_model("v1")
+        storage.load_model("v1", load_model)

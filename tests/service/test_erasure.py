@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app import admin, backup
-from app.admin import Retrain, request_training
 from app.sql import erasure, jobs
 from app.sql.log import read_dataset
+from app.training_requests import Retrain, request_training
 from benchmarks.servers import until
-from model.events import node_keys
+from model.ids import node_keys
 from tests.deployments import ADMIN, END, HISTORY, QUICK, assert_parity, refusal
 from workers import job
 
@@ -206,8 +206,8 @@ def test_a_correction_of_an_undone_label_takes_back_no_other_report(client, file
     client.post("/labels", json={"event": "q", "label": "big"})
     deployment.await_version(client)
     assert_parity(client, [["payer", "i0"], ["u1", "i1"]])
-    table = client.app.state.service.active.build.table
-    assert table.traces["report_count"][table.index.find(node_keys(["payer"]))[0]].sum() == 1
+    (record,) = client.app.state.service.state.build.graph.records(node_keys(["payer"]))
+    assert record["label_counts:default"]["count"].sum() == 1
 
 
 def test_a_held_label_does_not_pass_to_another_nodes_event_and_keeps_its_claims(empty, file):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from app import limits
 from app.events.lines import numbered_lines
-from app.events.times import parse_time
 from app.sql.log import read_dataset
+from model.times import parse_time
 from tests.deployments import END
 
 JSON, NDJSON = {"Content-Type": "application/json"}, {"Content-Type": "application/x-ndjson"}

@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from app.admin import Retrain, request_training
-from app.memory.updater import Updater
+from app.memory.state import ServingState
 from app.sql import jobs, versions
 from app.sql.leases import LeaseLostError
 from app.storage import Snapshot
+from app.training_requests import Retrain, request_training
 from benchmarks.servers import until
 from benchmarks.streams import shop
-from model.training.watch import Progress
+from model.training.callbacks import Progress
 from tests.deployments import ADMIN, END, HISTORY, PAIRS, QUICK, assert_parity, awkward
 from workers.job import explain
-from workers.progress import JobWatch
+from workers.progress import JobCallback
 from workers.trainer import is_due
 
 
@@ -114,7 +114,7 @@ def test_a_trainer_that_lost_its_job_can_change_nothing(empty):
         stale.release(connection)
         assert jobs.claim(connection, job.id, 600).epoch == stale.epoch + 1
     with pytest.raises(LeaseLostError):
-        JobWatch(empty.database, empty.storage, job, stale).note(Progress("pre-training"))
+        JobCallback(empty.database, empty.storage, job, stale).on_progress(Progress("pre-training"))
 
 
 def test_exhausted_memory_gets_a_remedy():
@@ -180,7 +180,7 @@ def test_shutdown_ends_a_step_that_swallowed_its_cancellation(empty, monkeypatch
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
 
-    monkeypatch.setattr(Updater, "_follow", swallowing)
+    monkeypatch.setattr(ServingState, "refresh", swallowing)
     with empty.serve(wait=False):
         until(lambda: calls)
     assert len(calls) == 1

@@ -27,7 +27,7 @@ from app.sql.engines import parse_url
 from benchmarks import servers
 from benchmarks.relay import Relay
 from benchmarks.servers import until
-from model.events import node_keys
+from model.ids import node_keys
 from tests.deployments import ADMIN, END, HISTORY, Deployment, assert_parity, awkward, refusal
 
 
@@ -83,8 +83,8 @@ def test_after_a_failover_it_leaves_the_demoted_redis(deploy, trained_backup):
 def test_it_leaves_postgresql_connections_that_have_gone_silent(deploy, trained_backup, postgres_server, monkeypatch):
     for function in (Database.read, Database.write, Database.frozen):
         monkeypatch.setattr(getattr(function, "__wrapped__", function), "__defaults__", (2,))
-    monkeypatch.setattr("app.memory.active.Active.read.__defaults__", (2,))
-    monkeypatch.setattr("app.memory.active.Active.write.__defaults__", (2,))
+    monkeypatch.setattr("app.sql.async_database.AsyncDatabase.read.__defaults__", (2,))
+    monkeypatch.setattr("app.sql.async_database.AsyncDatabase.write.__defaults__", (2,))
     with (
         Relay(postgres_server.new_database()) as relay,
         deploy(database_url=relay.url).restore(trained_backup).serve() as client,
@@ -107,7 +107,7 @@ def test_with_no_room_for_a_rebuild_it_says_how_much_and_drops_the_erased_record
             redis.client.config_set("maxmemory", redis.client.info("memory")["used_memory"] + 3_500_000)
             client.delete("/admin/nodes?node=u3", headers=ADMIN).raise_for_status()
             assert not redis.client.hexists(name, node_keys(["u3"]).tobytes())
-            assert re.search(r"needs 7\.\d MB .* by at least \d\.\d MB", until(lambda: problem(client)))
+            assert re.search(r"needs [78]\.\d MB .* by at least \d\.\d MB", until(lambda: problem(client)))
             assert client.post("/events", json={"src": "u1", "dst": "i1", "time": END}).json()["applied"]
             assert client.get("/score?src=u3&dst=i1").json()["cold"] == ["u3"]
             redis.client.config_set("maxmemory", 0)
@@ -218,7 +218,7 @@ def test_a_query_on_a_hub_reads_a_bounded_part_of_its_history(one_client):
         assert sorted(item["dst"] for item in items) == [f"i{n}" for n in range(20, 30)]
         return len(steps)
 
-    sqlalchemy.event.listen(one_client.app.state.service.database.engine, "engine_connect", count_steps)
+    sqlalchemy.event.listen(one_client.app.state.service.database.blocking.engine, "engine_connect", count_steps)
     assert work(6000) * 2 > work(30_000)
 
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from app.events.times import iso, parse_time
+from app.events.times import iso
 from benchmarks.streams import dataset, shop
-from model.evaluation.links import link_logits
-from model.events import node_keys
-from model.labels.known import reports
+from model.ids import node_keys
+from model.inference import GraphState
 from model.state.replay import replay
 from model.state.stream import Queries
+from model.tasks.classes.counting import label_changes
+from model.times import parse_time
 from tests.deployments import END, HISTORY, PAIRS, assert_parity, awkward
 
 
@@ -39,10 +40,9 @@ def test_live_answers_equal_offline_ones_before_and_after_a_restart(trained, siz
 
 def test_a_live_score_is_the_evaluators_score(client):
     events = shop(200, seed=4, start=END + 1)
-    predictor, _ = client.deployment.storage.load_model("v1")
-    table, whole = predictor.table(), dataset(HISTORY + events).events
-    stream = predictor.stream(table, whole)
-    expected = torch.from_numpy(link_logits(predictor, table, stream, stream.ends[-200:], stream.time[-200:])).sigmoid()
+    predictor = client.deployment.predictor("v1")
+    whole = dataset(HISTORY + events).events
+    expected = torch.from_numpy(GraphState(predictor).backtest(whole, whole.ends[-200:], whole.time[-200:])).sigmoid()
     sent = 0
     for at in range(20, 200, 9):
         if events[at]["time"] > events[at - 1]["time"]:
@@ -51,7 +51,7 @@ def test_a_live_score_is_the_evaluators_score(client):
             live = client.get("/score", params=asked).json()
             assert (live["score"], live["time"]) == (
                 pytest.approx(expected[at].item(), abs=1e-4),
-                iso(int(stream.time[at - 200])),
+                iso(int(whole.time[at - 200])),
             )
     assert sent > 100
 
@@ -113,15 +113,15 @@ def test_a_tiny_cache_gives_the_same_answers(deploy, trained_backup, cached_node
 
 
 def test_queries_change_nothing(client):
-    build = client.app.state.service.active.build
+    build = client.app.state.service.state.build
     first = client.post("/score", json={"pairs": PAIRS}).json()
-    rows = build.table.index.find(node_keys(["u3", "i7"]))
-    records = build.table.records(rows).tobytes()
+    keys = node_keys(["u3", "i7"])
+    records = build.graph.records(keys).tobytes()
     client.post("/score", json={"pairs": [["u3", f"i{n}"] for n in range(100)]})
     client.post("/classify", json={"event": {"src": "u3", "dst": "i7", "time": END + 5}})
     client.get("/recommend?src=u3")
     assert client.post("/score", json={"pairs": PAIRS}).json() == first
-    assert build.table.records(rows).tobytes() == records
+    assert build.graph.records(keys).tobytes() == records
     assert client.get("/status").json()["events"] == len(HISTORY)
 
 
@@ -157,20 +157,20 @@ def test_a_live_class_is_the_evaluators_class(deploy, name):
     deployment = deploy("production" if len(name) % 2 else "embedded")
     deployment.append(HISTORY)
     deployment.train(**{"label_inputs": True, "label_delay": "30m"} | QUESTIONS[name])
-    predictor, _ = deployment.storage.load_model("v1")
+    predictor = deployment.predictor("v1")
     events = [
         e | {"label": "big" if at % 3 else "small"} for at, e in enumerate(shop(90, seed=4, users=6, start=END + 1))
     ]
-    whole, at_event = dataset(HISTORY + events), predictor.question.at_event
+    whole, at_event = dataset(HISTORY + events), predictor.description.task().at_event
 
     def evaluator(sent, time):
         known = dataset(HISTORY + events[:sent]).labels
         table = predictor.table()
-        stream = predictor.stream(table, whole.events[: len(HISTORY) + sent])
-        stream = stream._replace(reports=reports(predictor, table, known))
+        stream = table.stream(whole.events[: len(HISTORY) + sent])
+        stream = stream._replace(label_changes=label_changes(predictor.description.task(), table, known))
         queries = Queries(stream.ends[-1:, :1].copy(), np.array([time * 10**6]), np.array([len(stream.time)]))
         with torch.no_grad():
-            return predictor.classify(next(replay(predictor, table, stream, queries))).softmax(1)[0].tolist()
+            return predictor.classifier("default")(next(replay(table, stream, queries))).softmax(1)[0].tolist()
 
     def assert_equal(answer, sent):
         time = events[sent - 1]["time"] if at_event else parse_time(answer["time"]) // 10**6

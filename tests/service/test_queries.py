@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 
 from app import limits
 from app.errors import OverloadedError
-from app.events.times import parse_time
 from app.serving.coalescer import Coalescer
 from benchmarks.streams import shop
-from model.events import node_keys
+from model.ids import node_keys
+from model.times import parse_time
 from tests.deployments import END, HISTORY, PAIRS
 
 
@@ -159,7 +159,7 @@ def test_an_explanation_gives_what_the_log_holds(client):
 def test_metrics_and_live_accuracy(one_client, monkeypatch):
     monkeypatch.setattr("app.memory.accuracy.PAUSE_SECONDS", 0)
     random, scores, newest = np.random.default_rng(0), [], END
-    pool = one_client.deployment.storage.load_model("v1")[0].destinations.numpy()
+    pool = one_client.deployment.predictor("v1").destinations.numpy()
     names = {key: name for name in {event["dst"] for event in HISTORY} for key in node_keys([name])}
     for event in shop(120, seed=8, start=END):
         if event["time"] > newest and (false := names[random.choice(pool)]) != event["dst"]:
@@ -224,9 +224,9 @@ def test_counts_are_true_or_shown_as_lower_bounds(one_client):
     one_client.post("/events", json=[{"src": "a", "dst": "b", "time": END}] * 3)
     assert "at_least" not in explained("a", "b")["meetings"]
 
-    table = one_client.app.state.service.active.build.table
+    table = one_client.app.state.service.state.build.graph._table
     for name, role in (("a", 1), ("b", 0)):  # As if 17 million events had passed.
-        record = table.traces[table.index.find(node_keys([name]))[0]]
+        record = table.histories[table.index.find(node_keys([name]))[0]]
         record["count"], record["count_as"][role], record["partner_count"][0, role] = 17_000_000, 2**24, 65_535
     one_client.post("/events", json={"src": "a", "dst": "b", "time": END})
     evidence = explained("a", "b")

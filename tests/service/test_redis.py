@@ -10,17 +10,18 @@ from app.memory.store import FencedError, Position, RedisStore, UnsoundError, ha
 from benchmarks import servers
 from benchmarks.servers import until
 from model.errors import FormatError
+from model.inputs.layout import InputLayout
 from model.state.table import record_type
 from tests.deployments import END, assert_parity, awkward
 
-RECORD = record_type(4)
+RECORD = record_type(InputLayout(["activity"]), 4)
 A, B, C = (Position(offset, 0, False) for offset in (1, 2, 3))
 KEYS = np.arange(1, 40) << 16
 
 
 def records(count):
     made = np.zeros(len(KEYS), RECORD)
-    made["traces"]["key"], made["traces"]["count"] = KEYS, count
+    made["history"]["key"], made["history"]["count"] = KEYS, count
     return made
 
 
@@ -44,7 +45,7 @@ def with_store(request, redis_server):
 async def counts(store):
     position, found = await store.read(KEYS)
     assert len(found) == len(KEYS)
-    return position, set(found["traces"]["count"])
+    return position, set(found["history"]["count"])
 
 
 def test_a_write_that_is_repeated_is_applied_once_and_a_stale_one_never(with_store):

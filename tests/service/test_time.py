@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from app.errors import InvalidError
-from app.events.times import now, parse_time
+from app.events.times import now
 from app.memory.order import ReorderTimer
 from app.sql.head import change_head
-from app.sql.log import read_stretch
+from app.sql.log import read_slice
 from app.sql.nodes import newest_destinations
 from benchmarks.streams import shop
-from model.events import node_keys
+from model.ids import node_keys
 from model.pace import longest_pause
+from model.times import parse_time
 from tests.deployments import ADMIN, END, HISTORY, PAIRS, assert_parity, offline, refusal
 
 DAY = 86400
@@ -182,7 +183,7 @@ def test_the_log_is_read_in_order_whatever_order_sqlite_scans_in(deploy):
     deployment.append(HISTORY)
     with deployment.database.read() as connection:
         connection.exec_driver_sql("PRAGMA reverse_unordered_selects = ON")
-        assert read_stretch(connection, 0, len(HISTORY), ()).offsets.tolist() == list(range(1, len(HISTORY) + 1))
+        assert read_slice(connection, 0, len(HISTORY), ()).offsets.tolist() == list(range(1, len(HISTORY) + 1))
         assert newest_destinations(connection, 50).tolist() == node_keys(e["dst"] for e in HISTORY[:-51:-1]).tolist()
 
 

@@ -67,7 +67,7 @@ def test_a_file_and_http_read_ids_labels_and_features_alike(empty, file):
         assert client.post("/events", json=again | {"features": {"amount": "1200", "foreign": "true"}}).json()[
             "duplicates"
         ]
-        assert client.get("/labels").json() == {"classes": {"true": 4}}
+        assert client.get("/labels").json()["classes"] == {"true": 4}
         listed = client.get("/admin/events?node=a1", headers=ADMIN).json()
         assert [(each["src"], each["dst"], each["features"]["foreign"]) for each in listed] == [
             ("a1", "501", foreign) for foreign in (1, 1, 0)

@@ -8,12 +8,11 @@ from alembic.migration import MigrationContext
 from app.errors import ConflictError, InvalidError
 from app.sql.database import Database
 from app.sql.tables import metadata
-from app.storage import Snapshot
 from benchmarks import servers
 from model.archive import pack, unpack
 from model.errors import FormatError
-from model.events import node_keys
-from model.version import load_model
+from model.files import load_model
+from model.ids import node_keys
 from tests.deployments import ADMIN, END, HISTORY, assert_parity, awkward
 
 
@@ -49,8 +48,8 @@ def test_an_erased_node_goes_at_once_and_nothing_brings_it_back(client):
         assert_gone()
         assert_parity(client)
         for folder in deployment.storage.children(deployment.storage.snapshots(version)):
-            for records in deployment.storage.load_snapshot(version, Snapshot.named(folder.name)):
-                assert node_keys([name]).tobytes() not in records.tobytes()
+            for file in deployment.storage.children(folder):
+                assert node_keys([name]).tobytes() not in file.read_bytes()
     assert client.get("/status").json()["events"] == len(HISTORY)
     assert client.get("/labels").json()["classes"]["big"] == 1 + sum(e.get("label") == "big" for e in HISTORY)
     assert [client.delete("/admin/nodes?node=lone", headers=ADMIN).status_code for _ in range(2)] == [200, 404]

@@ -4,9 +4,9 @@ from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-from app.events.files.sheet import literal
-from app.events.times import MILLISECONDS_FROM
+from app.events.files.raw_table import literal
 from model.numbers import MOSTLY
+from model.times import MILLISECONDS_FROM
 
 UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1, "minutes": 60e6, "hours": 3600e6}
 UNITS |= {"days": 86400e6, "excel": 86400e6}

@@ -11,7 +11,7 @@ from app import limits
 from app.errors import InvalidError
 from app.events.files.names import is_header
 from app.events.files.options import Options
-from app.events.files.sheet import WHOLE_LINES, Sheet, create_cells, literal, records
+from app.events.files.raw_table import WHOLE_LINES, RawTable, create_cells, literal, records
 
 DELIMITERS = (",", ";", "\t", "|", "::", " ")
 SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -64,7 +64,7 @@ def _sniff(sample: list[str], delimiters: tuple[str, ...], quote: str) -> tuple[
     return delimiter, width, split(delimiter)
 
 
-def load_delimited(duck: duckdb.DuckDBPyConnection, text: Path, sample: list[str], options: Options) -> Sheet:
+def load_delimited(duck: duckdb.DuckDBPyConnection, text: Path, sample: list[str], options: Options) -> RawTable:
     quote = "" if options.quote == "none" else options.quote or '"'
     given = options.delimiter and SPELLED_OUT.get(options.delimiter, options.delimiter)
     if len(quote.encode()) > 1 or len((given or "").encode()) > 4:
@@ -112,16 +112,16 @@ def load_delimited(duck: duckdb.DuckDBPyConnection, text: Path, sample: list[str
         same = " AND ".join(f"trim(c{at}, '\ufeff') = {literal(name)}" for at, name in enumerate(names) if name)
         duck.execute(f"UPDATE stored SET {', '.join(f'c{at} = NULL' for at in range(width))} WHERE {same}")
     kind = {" ": "space-separated", "\t": "TSV"}.get(delimiter, "CSV")
-    sheet = Sheet(kind, names, headed, text, delimiter, quote, skipped)
+    table = RawTable(kind, names, headed, text, delimiter, quote, skipped)
     if delimiter != " " and not options.quote:
-        _refuse_swallowed_rows(duck, sheet)
-    return sheet
+        _refuse_swallowed_rows(duck, table)
+    return table
 
 
-def _refuse_swallowed_rows(duck: duckdb.DuckDBPyConnection, sheet: Sheet) -> None:
+def _refuse_swallowed_rows(duck: duckdb.DuckDBPyConnection, table: RawTable) -> None:
     """A stray quote takes all up to the next one as a single cell. Its lines then have a row's number of cells."""
-    width = len(sheet.names)
-    counted = f"lambda line: len(string_split(line, {literal(sheet.delimiter)}))"
+    width = len(table.names)
+    counted = f"lambda line: len(string_split(line, {literal(table.delimiter)}))"
     cells = " UNION ALL ".join(
         f"SELECT row, {at} AS place, list_transform(string_split(c{at}, chr(10)), {counted}) AS sizes "
         f"FROM cells WHERE contains(c{at}, chr(10))"
@@ -137,6 +137,6 @@ def _refuse_swallowed_rows(duck: duckdb.DuckDBPyConnection, sheet: Sheet) -> Non
     """).fetchall()
     if row is not None and (share >= 0.5 or longest >= SURE_LINES):
         raise InvalidError(
-            f"a quote on line {sheet.line_numbers({row})[row]} takes the lines after it into one cell, though they "
+            f"a quote on line {table.line_numbers({row})[row]} takes the lines after it into one cell, though they "
             f"look like rows. {UNQUOTED}; if that cell does span lines, add --quote '\"'"
         )

@@ -8,13 +8,15 @@ from typing import Any, cast
 from pydantic import TypeAdapter, ValidationError
 
 from app.errors import InvalidError
-from app.events.columns import commonest_features, to_dataset
+from app.events.expected import commonest_features
 from app.events.files.options import Options
 from app.events.files.reader import Rows, open_rows
 from app.events.schema import Event, Features, one_line
 from app.events.spool import Spool
 from app.events.values import loosely, near_miss
 from model.events import Dataset, Labels
+from model.ids import IdSpace
+from model.rows import to_dataset
 
 FEATURES: TypeAdapter[Any] = TypeAdapter(Features)
 CHUNK = 50_000
@@ -35,7 +37,7 @@ def event_chunks(rows: Rows, size: int, start: int = 0, shift: int = 0) -> Itera
 
 
 def refuse_near_misses(rows: Rows) -> None:
-    """Of one class by another in the same file. The commoner spelling counts as the known one."""
+    """Refuse two classes in one file that differ only in spelling. The commoner spelling counts as the known one."""
     known: dict[str, str] = {}
     for name in rows.distinct("label"):
         if (first := known.setdefault(loosely(name), name)) != name:
@@ -50,10 +52,9 @@ def read_file(path: Path, options: Options) -> tuple[Dataset, dict[str, Any]]:
         refuse_near_misses(rows)
         spool, labels = Spool(rows.count), []
         for chunk in event_chunks(rows, CHUNK):
-            part = to_dataset(chunk, bipartite, commonest_features(event.get("features") for event in chunk))
+            part = to_dataset(chunk, IdSpace(bipartite), commonest_features(event.get("features") for event in chunk))
             labels.append(replace(part.labels, event=part.labels.event + spool.count))
             spool.add(part.events)
     categories = frozenset(name for name, kind in rows.feature_types.items() if kind == "text")
-    return Dataset(replace(spool.events(), categories=categories), Labels.join(labels)), summary | {
-        "bipartite": bipartite
-    }
+    events = replace(spool.events(), categories=categories)
+    return Dataset(events, Labels.join(labels), bipartite), summary | {"bipartite": bipartite}

@@ -9,7 +9,7 @@ from app.events.files.dates import read_times
 from app.events.files.mapping import Mapping
 from app.events.files.numbers import read_numbers
 from app.events.files.options import Options
-from app.events.files.sheet import identifier
+from app.events.files.raw_table import identifier
 from model.numbers import MOSTLY
 
 COMPARED_AS_TEXT = r"\"?\s*(not\s+)?(i?like|in\s*\(\s*'|(=|!=|<>)\s*')"
@@ -21,12 +21,12 @@ def choose_rows(duck: duckdb.DuckDBPyConnection, mapping: Mapping, options: Opti
         duck.execute("CREATE VIEW chosen AS FROM cells")
         return
     columns = ["row AS __row"]
-    for at, name in enumerate(mapping.sheet.names):
+    for at, name in enumerate(mapping.table.names):
         name, value = name or f"column{at + 1}", f"c{at}"
         if name.replace('"', '""').casefold() not in where.casefold():
             continue
         if not re.search(re.escape(name) + COMPARED_AS_TEXT, where, re.IGNORECASE):
-            if (numbers := read_numbers(duck, value, mapping.sheet.delimiter, options)).share >= MOSTLY:
+            if (numbers := read_numbers(duck, value, mapping.table.delimiter, options)).share >= MOSTLY:
                 value = numbers.value(name, options)
             elif [at] == mapping.roles.get("time"):
                 read_times(duck, "cells", value, "unfiltered", options)

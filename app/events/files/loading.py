@@ -1,4 +1,4 @@
-"""Tells what kind of file this is, and loads it as a sheet."""
+"""Tells what kind of file this is, and loads it as a table."""
 
 import lzma
 import re
@@ -15,12 +15,12 @@ from app import limits
 from app.errors import InvalidError
 from app.events.files.delimited import SAMPLE_LINES, load_delimited
 from app.events.files.options import Options
-from app.events.files.sheet import Sheet
+from app.events.files.raw_table import RawTable
 from app.events.files.structured import load_json, load_parquet
 from app.events.files.workbooks import WORKBOOKS, write_as_csv
 
 
-def load_sheet(duck: DuckDBPyConnection, path: Path, options: Options, scratch: Path) -> Sheet:
+def load_table(duck: DuckDBPyConnection, path: Path, options: Options, scratch: Path) -> RawTable:
     if not path.is_file():
         raise InvalidError("there is no such file")
     with path.open("rb") as file:
@@ -31,8 +31,8 @@ def load_sheet(duck: DuckDBPyConnection, path: Path, options: Options, scratch: 
     text = scratch / "text"
     if path.suffix.lower() in WORKBOOKS:
         write_as_csv(path, options.sheet, text)
-        sheet = load_delimited(duck, text, _sample(text), replace(options, delimiter=",", quote='"'))
-        return replace(sheet, kind="workbook")
+        table = load_delimited(duck, text, _sample(text), replace(options, delimiter=",", quote='"'))
+        return replace(table, kind="workbook")
     _copy_as_utf8(path, options.encoding, text)
     sample = _sample(text)
     opening = "".join(sample[:20]).lstrip()

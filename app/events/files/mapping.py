@@ -10,17 +10,19 @@ from app.errors import InvalidError
 from app.events.files.layouts import is_snap
 from app.events.files.names import DESTINATIONS, ITEMS, KNOWN, ROLES, SOURCES, USERS, VAGUE, hints_at, plain, untyped
 from app.events.files.options import Options
-from app.events.files.sheet import Sheet
+from app.events.files.raw_table import RawTable
 from app.events.files.structured import inner_keys
+from app.events.schema import Event
+from model.events import TAGS
 
-EVENT_KEYS = {"src", "dst", "time", "id", "features", "label", "field"}
+EVENT_KEYS = set(Event.__annotations__)
 ROWS_SAMPLED = 100
 MEANINGS = {"src": "source", "dst": "destination"}
 
 
 @dataclass
 class Mapping:
-    sheet: Sheet
+    table: RawTable
     layout: str = ""
     roles: dict[str, list[int]] = field(default_factory=dict)  # "packed" is a column of features as JSON
     features: dict[str, int] = field(default_factory=dict)
@@ -30,7 +32,7 @@ class Mapping:
     two_kinds: bool | None = None  # what the names say of whether sources and destinations differ in kind
 
     def name(self, column: int) -> str:
-        return self.sheet.names[column] or str(column + 1)
+        return self.table.names[column] or str(column + 1)
 
     def guesses(self, roles: Iterable[str]) -> str:
         """Sentences to end a refusal that is about these roles."""
@@ -42,7 +44,7 @@ class Mapping:
         )
 
     def find(self, option: str, given: str, optional: bool = False) -> list[int]:
-        names, found = self.sheet.names, []
+        names, found = self.table.names, []
         for wanted in [given] if given in names else [part.strip() for part in given.split(",")]:
             matches = (
                 [at for at, name in enumerate(names) if name == wanted]
@@ -62,9 +64,9 @@ class Mapping:
         return found
 
     def listing(self) -> str:
-        if not self.sheet.headed:
-            return f"The file has no header, so its columns go by number, 1 to {len(self.sheet.names)}"
-        return f"The columns are: {', '.join(self.name(at) for at in range(len(self.sheet.names))[:40])}"
+        if not self.table.headed:
+            return f"The file has no header, so its columns go by number, 1 to {len(self.table.names)}"
+        return f"The columns are: {', '.join(self.name(at) for at in range(len(self.table.names))[:40])}"
 
     def assign(self, options: Options, roles: tuple[str, ...], required: tuple[str, ...]) -> None:
         for role in roles:
@@ -77,9 +79,9 @@ class Mapping:
             if role in self.roles:
                 continue
             known = ROLES.get(role, ())
-            matches = [at for at, name in enumerate(self.sheet.names) if plain(name) in known and at not in taken]
+            matches = [at for at, name in enumerate(self.table.names) if plain(name) in known and at not in taken]
             if len(matches) > 1:
-                both = "; for a date and a time of day, give both" * (role == "time")
+                both = "; for a date and a time of day, give both" if role == "time" else ""
                 raise InvalidError(
                     f"{' and '.join(map(self.name, matches))} could each be the {MEANINGS.get(role, role)}: "
                     f"choose with --{role}{both}"
@@ -89,14 +91,13 @@ class Mapping:
                 self.guessed.add(role)
         if missing := [role for role in required if role not in self.roles]:
             meanings = " and the ".join(MEANINGS.get(role, role) for role in missing)
-            raise InvalidError(
-                f"name the column of the {meanings}, with {', '.join(f'--{role}' for role in missing)}. "
-                f"{self.listing()}{'. If the events have no destination, add --no-dst' * ('dst' in missing)}"
-            )
+            flags = ", ".join(f"--{role}" for role in missing)
+            no_dst = ". If the events have no destination, add --no-dst" if "dst" in missing else ""
+            raise InvalidError(f"name the column of the {meanings}, with {flags}. {self.listing()}{no_dst}")
 
     def unused_columns(self) -> list[int]:
         used = {*self.features.values(), *(column for columns in self.roles.values() for column in columns)}
-        return [at for at in range(len(self.sheet.names)) if at not in used]
+        return [at for at in range(len(self.table.names)) if at not in used]
 
     def summary(self) -> dict[str, object]:
         roles = {
@@ -107,8 +108,8 @@ class Mapping:
         return {**roles, **features, "unused": list(map(self.name, self.unused_columns()))}
 
 
-def map_events(duck: DuckDBPyConnection, sheet: Sheet, options: Options) -> Mapping:
-    mapping, names = Mapping(sheet), [plain(name) for name in sheet.names]
+def map_events(duck: DuckDBPyConnection, table: RawTable, options: Options) -> Mapping:
+    mapping, names = Mapping(table), [plain(name) for name in table.names]
     ends = ("src",) if options.no_dst else ("src", "dst")
     if options.no_dst and options.dst:
         raise InvalidError("--dst names a destination, but this log has none (--no-dst)")
@@ -117,23 +118,23 @@ def map_events(duck: DuckDBPyConnection, sheet: Sheet, options: Options) -> Mapp
     elif {"u", "i", "ts"} <= set(names):
         mapping.layout = "TGN"
     elif (
-        not sheet.headed
+        not table.headed
         and not (options.src or options.dst or options.time or options.no_dst)
         and is_snap(duck, len(names))
     ):
         mapping.layout, mapping.guessed = "SNAP", {"src", "dst", "time"}
         mapping.roles = {"src": [0], "dst": [1], "time": [len(names) - 1]}
         mapping.features = {"weight": 2} if len(names) == 4 else {}
-    elif {*ends} <= set(sheet.names) <= EVENT_KEYS and (not sheet.delimiter or "features" in names):
+    elif {*ends} <= set(table.names) <= EVENT_KEYS and (not table.delimiter or "features" in names):
         mapping.layout = "CPDG"
-        mapping.roles = {
-            role: [names.index(name)] for role, name in (("id", "id"), ("packed", "features")) if name in names
-        }
+        own_roles = {"id": "id", "packed": "features", "task": "task" if "label" in names else ""}
+        mapping.roles = {role: [names.index(name)] for role, name in own_roles.items() if name in names}
     try:
-        mapping.assign(options, (*ends, "time", "label", "field", "id"), (*ends, "time"))
+        mapping.assign(options, (*ends, "time", "label", *TAGS, "id"), (*ends, "time"))
     except InvalidError as error:
         paths = [path for column in mapping.unused_columns() for path in _paths_into(duck, mapping, column)]
-        raise InvalidError(f"{error}" + f". A path reaches into JSON: {', '.join(paths[:20])}" * bool(paths)) from None
+        hint = f". A path reaches into JSON: {', '.join(paths[:20])}" if paths else ""
+        raise InvalidError(f"{error}{hint}") from None
     if mapping.roles["src"] == mapping.roles.get("dst"):
         raise InvalidError("--src and --dst name the same column")
     _choose_features(mapping, options)
@@ -191,9 +192,11 @@ def _refuse_vague_guesses(mapping: Mapping) -> None:
         raise InvalidError(f"taking {guesses} is only a guess: choose with {options}. {mapping.listing()}")
 
 
-def map_labels(sheet: Sheet, options: Options) -> Mapping:
-    mapping = Mapping(sheet)
-    by_event = options.event or (not options.node and any(plain(name) in ROLES["event"] for name in sheet.names))
+def map_labels(table: RawTable, options: Options) -> Mapping:
+    mapping = Mapping(table)
+    by_event = options.event or (not options.node and any(plain(name) in ROLES["event"] for name in table.names))
     subject = ("event",) if by_event else ("node", "time")
     mapping.assign(options, (*subject, "label", "known"), (*subject, "label"))
+    if tasks := [column for column in mapping.unused_columns() if plain(table.names[column]) == "task"]:
+        mapping.roles["task"] = tasks[:1]
     return mapping

@@ -2,6 +2,8 @@
 
 import re
 
+from model.events import TAGS
+
 
 def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", untyped(name).casefold())
@@ -36,7 +38,7 @@ ROLES = {
     "dst": ITEMS | DESTINATIONS,
     "time": TIMES,
     "label": {"label", "statelabel"},
-    "field": {"field"},
+    **{tag: {tag} for tag in TAGS},
     "node": USERS | SOURCES | _with_ids("node account"),
     "event": _with_ids("event"),
     "known": {"known", "knownat", "reported", "reportedat"},

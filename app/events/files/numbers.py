@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-from app.events.files.sheet import listed, tabulate
+from app.events.files.raw_table import listed, tabulate
 from model.numbers import EXACT_DIGITS, MARKS, MISSING, MOSTLY, DecimalMark, read_with_mark
 
 

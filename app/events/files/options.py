@@ -24,6 +24,7 @@ class Options:
     node: str | None = None
     event: str | None = None
     known: str | None = None
+    task: str | None = None  # the name of a task, and not of a column
     no_dst: bool = False
     bipartite: bool | None = None
     where: str | None = None

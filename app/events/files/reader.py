@@ -1,4 +1,12 @@
-"""A file as checked rows. All of it is judged before any of it is used, and DuckDB spills to disk what it must."""
+"""Reads a file as checked rows. All of it is checked before any of it is used, and DuckDB spills to disk what it must.
+
+The stages, each of which leaves a table or a view in DuckDB for the next:
+
+    load_table     the file        -> `cells`, which holds every cell as text
+    map_events     `cells`         -> a Mapping, which says what role each column plays
+    choose_rows    `cells`         -> `chosen`, the rows that --where keeps
+    RowValidator   `chosen`        -> `validated`, with typed values and each bad row's reason; and `good`, the rest
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,18 +19,19 @@ import numpy as np
 
 from app.errors import InvalidError
 from app.events.files.filtering import choose_rows
-from app.events.files.judging import Judge
 from app.events.files.layouts import is_one_network
-from app.events.files.loading import load_sheet
+from app.events.files.loading import load_table
 from app.events.files.mapping import Mapping, map_events, map_labels
 from app.events.files.options import Options
-from app.events.files.sheet import identifier, literal
+from app.events.files.raw_table import identifier, literal
 from app.events.files.structured import with_nested_columns
-from app.events.schema import ITEM, USER
-from app.events.times import LATEST, TOLERANCE, iso, now
+from app.events.files.validation import RowValidator, Validated
+from app.events.times import TOLERANCE, iso, now
 from app.events.values import Stored, nothing_stored
 from app.scratch import scratch_folder
 from model.events import Array
+from model.ids import ITEM, USER
+from model.times import LATEST
 
 MEMORY_LIMIT = "1GB"
 LINES_LISTED = 5
@@ -32,18 +41,10 @@ class Rows:
     """The table `good` holds the usable rows, with a column for each role and `features` as JSON."""
 
     def __init__(
-        self,
-        duck: duckdb.DuckDBPyConnection,
-        path: Path,
-        mapping: Mapping,
-        options: Options,
-        latest: int,
-        stored: Stored,
+        self, duck: duckdb.DuckDBPyConnection, path: Path, mapping: Mapping, options: Options, columns: Validated
     ) -> None:
         self.duck, self.path, self.mapping, self.options = duck, path, mapping, options
-        choose_rows(duck, mapping, options)
-        judge = Judge(duck, mapping, options, latest, stored)
-        self.roles, self.feature_types = judge.run(), judge.feature_types
+        self.roles, self.feature_types = columns
         self._count_rows()
 
     def _count_rows(self) -> None:
@@ -58,22 +59,24 @@ class Rows:
 
     def _bad_rows(self) -> list[dict[str, Any]]:
         query = (
-            f"SELECT reason, count(*), min(row, {LINES_LISTED}) FROM judged WHERE reason IS NOT NULL GROUP BY ALL "
+            f"SELECT reason, count(*), min(row, {LINES_LISTED}) FROM validated WHERE reason IS NOT NULL GROUP BY ALL "
             "ORDER BY 2 DESC, 1"
         )
         found = self.duck.sql(query).fetchall()
-        lines = self.mapping.sheet.line_numbers({row for _, _, rows in found for row in rows}) if found else {}
+        lines = self.mapping.table.line_numbers({row for _, _, rows in found for row in rows}) if found else {}
         return [
             {"reason": reason, "rows": count, "lines": [lines.get(row) for row in rows]}
             for reason, count, rows in found
         ]
 
     def require_usable(self) -> None:
-        listed = "; ".join(
-            f"{bad['reason']} in {bad['rows']:,} (line "
-            f"{', '.join(map(str, bad['lines']))}{', ...' * (bad['rows'] > LINES_LISTED)})"
-            for bad in self.bad
-        )
+        """Refuse a file that has no usable row, or that has bad ones which were not to be skipped."""
+
+        def described(bad: dict[str, Any]) -> str:
+            more = ", ..." if bad["rows"] > LINES_LISTED else ""
+            return f"{bad['reason']} in {bad['rows']:,} (line {', '.join(map(str, bad['lines']))}{more})"
+
+        listed = "; ".join(map(described, self.bad))
         name, reasons = self.mapping.name, [bad["reason"] for bad in self.bad]
         blamed = [
             role
@@ -106,11 +109,11 @@ class Rows:
         if named is not None and (deployment is None or not named):
             return named
         shared = self._one("SELECT min(src) FROM good WHERE src IN (SELECT dst FROM good)")
-        sheet = self.mapping.sheet
+        table = self.mapping.table
         if (
             shared is not None
             and self.mapping.layout == "SNAP"
-            and is_one_network(self.duck, sheet.delimiter, len(sheet.names))
+            and is_one_network(self.duck, table.delimiter, len(table.names))
         ):
             return False
         if shared is not None and (named or deployment is None):
@@ -119,7 +122,7 @@ class Rows:
                 if named
                 else "say --bipartite for two kinds, or --no-bipartite for one"
             )
-            state = "the log has one kind of node, but " * bool(named)
+            state = "the log has one kind of node, but " if named else ""
             raise InvalidError(
                 f"{self.path}: {state}ids such as {shared!r} stand in both columns and may be one node or two: {advice}"
                 + self.mapping.guesses(["src", "dst"])
@@ -128,7 +131,7 @@ class Rows:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of who met whom and when, so it is the same however the file was saved."""
+        """A digest of who met whom and when, which is the same however the file was saved."""
         core = [role for role in self.roles if role in ("src", "dst", "time") or "src" not in self.roles]
         digests = f"md5_number_lower(concat_ws(chr(31), {', '.join(map(identifier, core))}))"
         return f"{self.count}-{self._one(f'SELECT sum({digests}) FROM good')}"
@@ -140,19 +143,24 @@ class Rows:
         return str(self._one(f"SELECT sum({digests}) FROM good"))
 
     def column(self, expression: str, where: str = "true") -> Array:
-        """Of the usable rows, in no order."""
+        """The values of an expression over the usable rows, in no order."""
         return np.asarray(self.duck.sql(f"SELECT {expression} AS value FROM good WHERE {where}").fetchnumpy()["value"])
 
     def distinct(self, role: str) -> list[str]:
-        """The classes, the fields or the names of the features."""
+        """The values of a text role, or the names of the features, with the commonest first."""
         if role not in self.roles or (role == "features" and self.mapping.features):
             return list(self.mapping.features) if role == "features" else []
         values = "unnest(json_keys(features))" if role == "features" else role
         query = f"SELECT value FROM (SELECT {values} AS value FROM good) WHERE value IS NOT NULL"
         return [value for (value,) in self.duck.sql(f"{query} GROUP BY value ORDER BY count(*) DESC, value").fetchall()]
 
+    @property
+    def has_labels_without_task(self) -> bool:
+        unnamed = "label IS NOT NULL AND task IS NULL" if "task" in self.roles else "label IS NOT NULL"
+        return "label" in self.roles and bool(self._one(f"SELECT count(*) FROM good WHERE {unnamed}"))
+
     def refuse_times(self, condition: str, reason: str) -> None:
-        self.duck.execute(f"UPDATE judged SET reason = {literal(reason)} WHERE reason IS NULL AND {condition}")
+        self.duck.execute(f"UPDATE validated SET reason = {literal(reason)} WHERE reason IS NULL AND {condition}")
         self._count_rows()
 
     def read(self, size: int, start: int = 0) -> Iterator[list[dict[str, Any]]]:
@@ -163,14 +171,14 @@ class Rows:
             yield [dict(zip(self.roles, row, strict=True)) for row in rows]
 
     def summary(self) -> dict[str, Any]:
-        sheet = self.mapping.sheet
+        table = self.mapping.table
         return {
             "file": str(self.path),
-            "format": f"{sheet.kind}, {self.mapping.layout} layout" if self.mapping.layout else sheet.kind,
+            "format": f"{table.kind}, {self.mapping.layout} layout" if self.mapping.layout else table.kind,
             "columns": self.mapping.summary(),
             **({"feature_types": self.feature_types} if self.feature_types else {}),
             "rows": self.count,
-            "filtered_out": self._one("SELECT count(*) FROM cells") - self._one("SELECT count(*) FROM judged"),
+            "filtered_out": self._one("SELECT count(*) FROM cells") - self._one("SELECT count(*) FROM validated"),
             "bad_rows": self.bad,
             **{
                 f"distinct_{role}": self._one(f'SELECT count(DISTINCT "{role}") FROM good')
@@ -194,9 +202,11 @@ def open_rows(
     ):
         try:
             duck.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-            sheet = with_nested_columns(duck, load_sheet(duck, path, options, scratch), options.columns_mentioned)
-            mapping = map_labels(sheet, options) if labels else map_events(duck, sheet, options)
-            rows = Rows(duck, path, mapping, options, LATEST if any_time else now() + TOLERANCE, stored)
+            table = with_nested_columns(duck, load_table(duck, path, options, scratch), options.columns_mentioned)
+            mapping = map_labels(table, options) if labels else map_events(duck, table, options)
+            choose_rows(duck, mapping, options)
+            columns = RowValidator(duck, mapping, options, LATEST if any_time else now() + TOLERANCE, stored).run()
+            rows = Rows(duck, path, mapping, options, columns)
         except InvalidError as error:
             raise InvalidError(f"{path}: {error}") from None
         except (duckdb.InvalidInputException, duckdb.IOException) as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
-from app.events.files.sheet import MOST_COLUMNS, WHOLE_LINES, Sheet, create_cells, literal, show_cells, trimmed
+from app.events.files.raw_table import MOST_COLUMNS, WHOLE_LINES, RawTable, create_cells, literal, show_cells, trimmed
 from model.numbers import EXACT_DIGITS
 
 
@@ -16,7 +16,7 @@ def _whole(number: str) -> str:
     return f"regexp_replace({number}::VARCHAR, '^(-?\\d{{1,{EXACT_DIGITS}}})\\.0$', '\\1')"
 
 
-def load_parquet(duck: DuckDBPyConnection, path: Path) -> Sheet:
+def load_parquet(duck: DuckDBPyConnection, path: Path) -> RawTable:
     source, names, cells = f"read_parquet({literal(path)})", [], []
     for at, (name, kind, *_) in enumerate(duck.execute(f"DESCRIBE FROM {source}").fetchall(), 1):
         names.append(name)
@@ -25,10 +25,10 @@ def load_parquet(duck: DuckDBPyConnection, path: Path) -> Sheet:
         else:
             cells.append(f"to_json(#{at})::VARCHAR" if re.search(r"\[|STRUCT|MAP", kind) else f"#{at}::VARCHAR")
     create_cells(duck, cells, "NULL", source)
-    return Sheet("Parquet", names)
+    return RawTable("Parquet", names)
 
 
-def load_json(duck: DuckDBPyConnection, text: Path, *, array: bool) -> Sheet:
+def load_json(duck: DuckDBPyConnection, text: Path, *, array: bool) -> RawTable:
     lines = f"read_csv({literal(text)}, {WHOLE_LINES})"
     if array:
         lines = f"read_json_objects({literal(text)}, format='array') AS objects(line)"
@@ -46,7 +46,7 @@ def load_json(duck: DuckDBPyConnection, text: Path, *, array: bool) -> Sheet:
     source = f"(SELECT line, object, json_extract(object, [{pointers}]) AS parts FROM {source})"
     flaw = "CASE WHEN object IS NULL AND trim(line) != '' THEN 'not a JSON object' END"
     create_cells(duck, [f"{_whole(f'parts[{at + 1}]')} ->> '$'" for at in range(len(names))], flaw, source)
-    return Sheet("JSON" if array else "JSON Lines", names, text=None if array else text)
+    return RawTable("JSON" if array else "JSON Lines", names, text=None if array else text)
 
 
 def _pointer(key: str) -> str:
@@ -64,9 +64,9 @@ def inner_keys(duck: DuckDBPyConnection, column: int, rows: int | None = None) -
     return [key for (key,) in duck.sql(f"{keys} ORDER BY key LIMIT {MOST_COLUMNS}").fetchall()]
 
 
-def with_nested_columns(duck: DuckDBPyConnection, sheet: Sheet, mentioned: str) -> Sheet:
+def with_nested_columns(duck: DuckDBPyConnection, table: RawTable, mentioned: str) -> RawTable:
     """Adds a column such as `properties.price` for each key of the objects whose paths the options mention."""
-    names = list(sheet.names)
+    names = list(table.names)
     for column, name in enumerate(names):  # It also passes over the columns that it adds, and so goes to any depth.
         if not name or f"{name}.".casefold() not in mentioned.casefold():
             continue
@@ -77,4 +77,4 @@ def with_nested_columns(duck: DuckDBPyConnection, sheet: Sheet, mentioned: str) 
                 duck.execute(f"UPDATE stored SET c{len(names)} = " + trimmed(f"({value} ->> '$')"))
                 names.append(f"{name}.{key}")
         show_cells(duck, len(names))
-    return replace(sheet, names=names)
+    return replace(table, names=names)

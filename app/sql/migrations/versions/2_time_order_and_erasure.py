@@ -1,4 +1,4 @@
-"""Tracks time order, known names, shared and held entries, erased nodes, and jobs' retries."""
+"""Tracks time order, known names, shared and held entries, erased nodes, labels' tasks, and jobs' retries."""
 
 import json
 import secrets
@@ -23,6 +23,8 @@ def upgrade() -> None:
     op.add_column("versions", sa.Column("ordered", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("retries", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("versions", sa.Column("expected", sa.JSON()))
+    for table in ("events", "labels"):
+        op.add_column(table, sa.Column("task", sa.Text()))
     op.create_index("events_by_time", "events", ["time"])
     unstated = sa.text("known IS NULL")
     op.create_index("labels_unstated", "labels", ["time"], sqlite_where=unstated, postgresql_where=unstated)
@@ -42,6 +44,7 @@ def upgrade() -> None:
         sa.Column("value", sa.Text(), nullable=False),
         sa.Column("known", sa.BigInteger()),
         sa.Column("imported", sa.BigInteger()),
+        sa.Column("task", sa.Text()),
     )
     op.create_index("held_labels_by_event", "held_labels", ["event"])
     op.create_table(

@@ -1,0 +1,6 @@
+"""How a past event is shown to the backbone: φ of its age, the node's role in it, and whether there is one at all."""
+
+from model.clock import GAP_INPUTS
+
+ROLE, PRESENT = GAP_INPUTS, GAP_INPUTS + 1  # the columns after φ
+EDGE_INPUTS = GAP_INPUTS + 2

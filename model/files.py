@@ -1,0 +1,72 @@
+"""A model and a snapshot as bytes. Each file describes itself, and so depends on none of today's defaults."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from model.archive import pack, unpack
+from model.description import ModelDescription
+from model.errors import DamagedError, FormatError
+from model.events import Array
+from model.predictor import Predictor
+from model.state.table import as_bytes, record_type
+from model.upgrade import MODEL_FORMAT, SNAPSHOT_FORMAT, upgraded_model, upgraded_snapshot
+
+
+def dump_model(predictor: Predictor) -> bytes:
+    layout = predictor.layout
+    about = {
+        "format": MODEL_FORMAT,
+        "model": predictor.description.to_json(),
+        "inputs": {"node": list(layout.node_inputs), "pair": list(layout.pair_inputs)},  # Each task lists its own.
+        "record": describe_record(record_type(layout, predictor.memory.size)),
+    }
+    return pack({name: part.cpu().contiguous().numpy() for name, part in predictor.state_dict().items()}, about)
+
+
+def load_model(data: bytes) -> Predictor:
+    arrays, about = upgraded_model(*unpack(data))
+    description = ModelDescription.from_json(about["model"])
+    predictor = Predictor(description, arrays["nodes"], arrays["destinations"], len(arrays["memory.vectors"]) - 1)
+    if about["inputs"] != {"node": list(predictor.layout.node_inputs), "pair": list(predictor.layout.pair_inputs)}:
+        raise FormatError("this model was trained on other inputs than this release computes: upgrade cpdg")
+    predictor.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    return predictor.eval()
+
+
+def describe_record(record: np.dtype[Any]) -> dict[str, Any]:
+    """A record's size, and the type, shape and offset of each field, as JSON would give them back."""
+    return json.loads(json.dumps({"size": record.itemsize, "fields": dict(_leaves(record))}))
+
+
+def _leaves(struct: np.dtype[Any], prefix: str = "", start: int = 0) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    for name, (kind, offset, *_) in (struct.fields or {}).items():
+        if kind.fields:
+            yield from _leaves(kind, f"{prefix}{name}.", start + offset)
+        else:
+            yield prefix + name, (kind.base.str, kind.shape, start + offset)
+
+
+def dump_records(records: Array) -> bytes:
+    about = {"format": SNAPSHOT_FORMAT, "record": describe_record(records.dtype)}
+    return pack({"records": np.frombuffer(records, np.uint8)}, about)
+
+
+def load_records(data: bytes, record: np.dtype[Any]) -> Array:
+    """Read a snapshot's records as this type. Where the two layouts differ, fields are matched by name."""
+    arrays, about = unpack(data)
+    stored, wanted = upgraded_snapshot(about)["record"], describe_record(record)
+    if stored == wanted:
+        return arrays["records"].view(record)
+    source = arrays["records"].reshape(-1, stored["size"])
+    records = np.zeros(len(source), record)
+    for name, (kind, shape, offset) in wanted["fields"].items():
+        stored_kind, stored_shape, stored_offset = stored["fields"].get(name, (None, (), 0))
+        if (stored_kind, list(stored_shape)) != (kind, shape):
+            raise DamagedError(f"its records lack the model's field {name}")
+        size = np.dtype((kind, tuple(shape))).itemsize
+        as_bytes(records)[:, offset : offset + size] = source[:, stored_offset : stored_offset + size]
+    return records

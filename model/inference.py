@@ -1,0 +1,269 @@
+"""GraphState, the one way to use a trained model. The API, exports, the evaluator and notebooks all go through it."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.config import MAX_WINDOW
+from model.errors import NoLinksError
+from model.events import NO_LABELS, NOTHING, Array, Dataset, Events, Labels
+from model.files import dump_records, load_model, load_records
+from model.ids import IdSpace, node_keys
+from model.predictor import Predictor
+from model.rows import Row, to_dataset
+from model.state.advance import look
+from model.state.cache import RecordCache
+from model.state.replay import NODES_AT_ONCE, apply, replay
+from model.state.stream import NO_CHANGES
+from model.state.summaries import DESTINATION, NEVER_SEEN, SOURCE, Activity, Partners, recent_partners, roles_of
+from model.state.view import View
+from model.tasks.classes.counting import counted_for_now, falling_due, is_waiting, label_changes
+from model.times import EARLIEST, parse_time
+
+__all__ = ["DESTINATION", "NEVER_SEEN", "SOURCE", "CachedGraphState", "GraphState"]
+
+Time = str | float | datetime | Array | None  # as the API takes it, or an array of microseconds with one for each query
+Waiting = Mapping[str, Labels]  # by task, earlier labels that may still be waiting for its label_delay to pass
+
+
+class GraphState:
+    """A trained model, and the memory of every node that it has been told of.
+
+    Nodes are given by their ids, or as an array of their keys. A query with no time is for a typical gap after the
+    newest event. Queries change nothing.
+
+    A label that does not say when it became known must wait before it is an input. The state keeps such labels by
+    itself, unless the caller has them in a log and passes them as `waiting`.
+    """
+
+    def __init__(self, predictor: Predictor, window: int = MAX_WINDOW) -> None:
+        self._predictor, self._table = predictor, predictor.table(window)
+        self._waiting: dict[str, Labels] = {}
+        self.description = predictor.description
+        self.newest = EARLIEST  # the time of the newest event
+
+    @classmethod
+    def load(cls, model: str | Path | bytes) -> Self:
+        """Open a version's model.safetensors, by its path or its contents. Memory starts empty."""
+        return cls(load_model(model if isinstance(model, bytes) else Path(model).read_bytes()).requires_grad_(False))
+
+    def update(self, events: Dataset | Sequence[Row], waiting: Waiting | None = None) -> None:
+        """Apply events and count their labels. Rows have the keys that POST /events takes, and each needs a time."""
+        data = self._dataset(events)
+        stream, newest = self._table.stream(data.events), int(data.events.time.max(initial=self.newest))
+        changes = [NO_CHANGES]
+        for task in self.description.tasks.values():
+            earlier = (self._waiting if waiting is None else waiting).get(task.name, NO_LABELS)
+            if task.counted_classes and (len(data.labels) or len(earlier)):
+                arrived = data.labels[~is_waiting(task, data.labels, newest)]
+                due = falling_due(task, earlier, self.newest, newest)
+                changes.append(label_changes(task, self._table, Labels.join([due, arrived])))
+                if waiting is None:
+                    labels = Labels.join([earlier, data.labels])
+                    self._waiting[task.name] = labels[is_waiting(task, labels, newest)]
+        apply(self._table, stream._replace(label_changes=np.concatenate(changes)) if len(changes) > 1 else stream)
+        self.newest = newest
+
+    def score(self, nodes: Sequence[Sequence[str]] | Array, time: Time = None) -> Array:
+        """Link scores. Each row of `nodes` is a source and then its candidates, and gets a score for each candidate."""
+        self.require_links()
+        rows = self._rows(nodes)
+        return self._answer(self._link_scores, rows, self._times(time, len(rows)))
+
+    def classify(
+        self, nodes: Sequence[str] | Array, task: str | None = None, time: Time = None, waiting: Waiting | None = None
+    ) -> Array:
+        """For each node, the probability of each of `description.task(task).classes`."""
+        spec, rows = self.description.task(task), self._rows(nodes)
+        classifier, times = self._predictor.classifier(spec.name), self._times(time, len(rows))
+        waiting = self._waiting if waiting is None else waiting
+
+        def probabilities(view: View) -> Tensor:
+            return classifier(view).double().softmax(1)
+
+        if spec.at_event:  # It is asked as of each node's newest event, since it never saw a silent node.
+            histories = self._table.histories
+            times = np.where(histories["count"][rows[:, 0]], histories["last"][rows[:, 0]], times)
+        elif due := falling_due(spec, waiting.get(spec.name, NO_LABELS), self.newest, int(times.max())):
+            with counted_for_now(spec, self._table, due):
+                return self._answer(probabilities, rows, times)
+        return self._answer(probabilities, rows, times)
+
+    def embed(self, nodes: Sequence[str] | Array, time: Time = None) -> Array:
+        """Each node's EIE-enhanced embedding for links (Eq. 19)."""
+        self.require_links()
+        rows = self._rows(nodes)
+        return self._answer(self._embeddings, rows, self._times(time, len(rows)))
+
+    def what_if(
+        self,
+        event: Dataset | Row,
+        task: str | None = None,
+        time: Time = None,
+        waiting: Waiting | None = None,
+        forgotten: Array = NOTHING,
+    ) -> Array:
+        """The class probabilities of an event's source, as if the event had happened.
+
+        It works on a copy of the records around the event, less those of the `forgotten` keys.
+        """
+        data = self._dataset(event if isinstance(event, Dataset) else [event])
+        ends = data.events.ends[0]
+        around = np.concatenate([ends, *(recent_partners(self._table, row) for row in self._table.index.find(ends))])
+        rows = set(self._table.index.find(around).tolist()) - {0, *self._table.index.find(forgotten).tolist()}
+        trial = GraphState(self._predictor, window=1)
+        trial._table.load(self._table.records(np.array(list(rows), np.int64)))
+        trial.newest, trial._waiting = self.newest, dict(self._waiting if waiting is None else waiting)
+        trial.update(data)
+        return trial.classify(data.events.src, task, time)[0]
+
+    @torch.no_grad()
+    def backtest(self, events: Events, nodes: Array, times: Array) -> Array:
+        """Apply sorted events, and return the logits that `score` would have been based on at each of these times."""
+        order, stream = np.argsort(times, kind="stable"), self._table.stream(events)
+        queries = stream.queries_before(self._rows(nodes[order]), times[order])
+        logits = np.empty((len(nodes), nodes.shape[1] - 1), np.float32)
+        logits[order] = torch.cat(list(map(self._predictor.link, replay(self._table, stream, queries)))).cpu().numpy()
+        self.newest = int(events.time.max(initial=self.newest))
+        return logits
+
+    def require_links(self) -> None:
+        if reason := self.description.no_links:
+            raise NoLinksError(f"the serving model learned no links, as {reason}. It answers /classify")
+
+    # What the model is shown, and what it knows of nodes.
+
+    def inputs(self) -> dict[str, str]:
+        """A plain description of each of the model's inputs, by name."""
+        layout = self._predictor.layout
+        return layout.node_inputs | layout.pair_inputs | layout.class_inputs
+
+    def keys(self) -> Array:
+        """The nodes that it holds."""
+        return self._table.keys()
+
+    def trained_destinations(self) -> Array:
+        """A random sample of the destinations that training saw."""
+        return self._predictor.destinations.cpu().numpy()
+
+    def roles(self, keys: Array) -> Array:
+        """For each node, NEVER_SEEN, or the sum of SOURCE and DESTINATION for the roles that it has had."""
+        return roles_of(self._table.histories, self._table.index.cells, keys)
+
+    def activity(self, keys: Array) -> list[Activity]:
+        return [Activity.of(self._table, row) for row in self._table.index.find(keys)]
+
+    def partners(self, keys: Array) -> Partners:
+        return Partners.of(self._table, self._table.index.find(keys))
+
+    @torch.inference_mode()
+    def attention(self, keys: Array, time: int) -> list[dict[int, float]]:
+        """For each node, the weight that the link task's attention gives each recent partner, by key."""
+        rows = self._table.index.find(keys)
+        weights = self._predictor.links.encoder.attention_weights(look(self._table, rows[None], np.array([time])))
+        attended: list[dict[int, float]] = [{} for _ in rows]
+        for totals, row, shares in zip(attended, rows, [] if weights is None else weights.tolist(), strict=False):
+            for key, share in zip(recent_partners(self._table, row).tolist(), shares, strict=False):
+                totals[key] = totals.get(key, 0) + share
+        return attended
+
+    # Keeping memory elsewhere.
+
+    def emptied(self, window: int) -> "GraphState":
+        """The same model with no memory. It applies up to `window` events in one step."""
+        return GraphState(self._predictor, window)
+
+    def as_cache(self, window: int) -> "CachedGraphState":
+        """The same model with no memory, for records that a store holds."""
+        return CachedGraphState(self._predictor, window)
+
+    def copy(self) -> "GraphState":
+        twin = copy.copy(self)
+        twin._table, twin._waiting = self._table.copy(), dict(self._waiting)
+        return twin
+
+    @property
+    def record_type(self) -> np.dtype[Any]:
+        return self._table.record_type
+
+    def records(self, keys: Array) -> Array:
+        """Copies of these nodes' records."""
+        return self._table.records(self._table.index.find(keys))
+
+    def dump_snapshot(self, keys: Array) -> bytes:
+        """These nodes' records as a file. A large snapshot is several of them."""
+        return dump_records(self.records(keys))
+
+    def load_snapshot(self, data: bytes) -> None:
+        records = load_records(data, self.record_type)
+        self._table.load(records)
+        seen = records["history"]["count"] > 0
+        self.newest = int(records["history"]["last"][seen].max(initial=self.newest))
+
+    # From what callers give to rows and times, and from views to answers.
+
+    def _dataset(self, events: Dataset | Sequence[Row]) -> Dataset:
+        if isinstance(events, Dataset):
+            return events
+        rows = [_as_read(event) for event in events]
+        return to_dataset(rows, IdSpace(self.description.bipartite), self.description.features.names).in_time_order()
+
+    def _rows(self, nodes: Sequence[str] | Sequence[Sequence[str]] | Array) -> Array:
+        """The table's rows for these queries, [Q, N]."""
+        if not (isinstance(nodes, np.ndarray) and nodes.dtype == np.int64):
+            ids, queries = IdSpace(self.description.bipartite), np.array(nodes, object).reshape(len(nodes), -1)
+            names = ([ids.source(str(src)), *(ids.destination(str(dst)) for dst in rest)] for src, *rest in queries)
+            nodes = np.array([node_keys(row) for row in names])
+        return self._table.index.find(nodes if nodes.ndim == 2 else nodes[:, None])
+
+    def _times(self, time: Time, queries: int) -> Array:
+        if isinstance(time, np.ndarray):
+            return time
+        asked = self.newest + self.description.clock.step if time is None else _microseconds(time)
+        return np.full(queries, max(asked, self.newest + 1))
+
+    def _link_scores(self, view: View) -> Tensor:
+        return self._predictor.link(view).double().sigmoid()
+
+    def _embeddings(self, view: View) -> Tensor:
+        return torch.cat(self._predictor.links.enhanced(view), dim=1)
+
+    def _answer(self, read: Callable[[View], Tensor], rows: Array, times: Array) -> Array:
+        """Answer in pieces, so that memory stays bounded however many rows there are."""
+        if rows.size <= NODES_AT_ONCE:
+            with torch.inference_mode():
+                return read(look(self._table, rows, times)).cpu().numpy()
+        if len(rows) > 1:
+            pieces = zip(np.array_split(rows, 2), np.array_split(times, 2), strict=True)
+            return np.concatenate([self._answer(read, *piece) for piece in pieces])
+        halves = np.array_split(rows[:, 1:], 2, axis=1)  # one source with very many candidates
+        return np.hstack([self._answer(read, np.hstack([rows[:, :1], half]), times) for half in halves])
+
+
+class CachedGraphState(GraphState):
+    """Holds only the most used records of a store. The caller fetches what is `missing` before each use."""
+
+    def __init__(self, predictor: Predictor, window: int) -> None:
+        super().__init__(predictor, window)
+        self.cache = RecordCache(self._table)
+        self.updates_read_neighbours = bool(predictor.memory.reach)
+
+
+def _microseconds(time: str | float | datetime) -> int:
+    return parse_time(time.isoformat() if isinstance(time, datetime) else time)
+
+
+def _as_read(event: Row) -> Row:
+    """An event with its time in microseconds, and its ids and label as text."""
+    texts = {key: _text(event[key]) for key in ("src", "dst", "label") if event.get(key) is not None}
+    return {**event, **texts, "time": _microseconds(event["time"])}
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,91 @@
+"""Puts a version's input blocks together: where each lies in a record, and the names of all the inputs."""
+
+import importlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from model.config import Config
+from model.errors import FormatError
+from model.events import Array
+from model.inputs import registry
+from model.inputs.block import Group, InputBlock
+from model.inputs.dispatch import CALLS, CLASS, NODE, PAIR, compile_block, readers_of
+from model.inputs.history import HISTORY
+
+TASK_MARK = ":"  # A block that belongs to one task is listed as in label_counts:fraud.
+
+
+def _registered() -> dict[str, InputBlock]:
+    blocks = (importlib.import_module(module).BLOCK for module in registry.BLOCKS)
+    return {block.name: block for block in blocks}
+
+
+def shared_blocks(config: Config) -> list[str]:
+    """The blocks that a new version with these settings has for all its tasks."""
+    return [name for name, block in _registered().items() if not block.for_task and block.wanted(config)]
+
+
+def task_blocks(config: Config, task: str) -> list[str]:
+    """The blocks that one task has for itself."""
+    wanted = [name for name, block in _registered().items() if block.for_task and block.for_task(config.tasks[task])]
+    return [f"{name}{TASK_MARK}{task}" for name in wanted]
+
+
+class PlacedBlock(NamedTuple):
+    """A block as one version has it."""
+
+    name: str
+    block: InputBlock
+    task: str | None
+
+    def inputs(self, kind: int) -> dict[str, str]:
+        reader = readers_of(self.block).get(kind)
+        return dict(Group(self.name, "{}", reader.inputs).described()) if reader else {}
+
+
+class InputLayout:
+    """The blocks of one version. Each dictionary of inputs gives descriptions by name, in the order of the columns."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        registered = _registered()
+        self.blocks: list[PlacedBlock] = []
+        for name in names:
+            block, _, task = name.partition(TASK_MARK)
+            if block not in registered:
+                raise FormatError(f"this model has the input block {block!r}, which this release lacks: upgrade cpdg")
+            self.blocks.append(PlacedBlock(name, registered[block], task or None))
+        self.node_inputs, self.pair_inputs, self.class_inputs = map(self._inputs, (NODE, PAIR, CLASS))
+        self.widths = len(self.node_inputs), len(self.pair_inputs), len(self.class_inputs)
+        states = [(placed.name, placed.block.state) for placed in self.blocks if placed.block.state]
+        self.record_type = np.dtype([("history", HISTORY), *states], align=True)  # all of a record but its memory
+
+    def _inputs(self, kind: int) -> dict[str, str]:
+        return {name: description for placed in self.blocks for name, description in placed.inputs(kind).items()}
+
+    def names_for(self, *tasks: str | None) -> list[str]:
+        """The names of the blocks that belong to these tasks. None stands for the shared blocks."""
+        return [placed.name for placed in self.blocks if placed.task in tasks]
+
+    def class_inputs_for(self, task: str) -> list[str]:
+        """A classifier reads the shared blocks and its own, and never another task's."""
+        return [name for placed in self.blocks if placed.task in (None, task) for name in placed.inputs(CLASS)]
+
+    def counts_labels_of(self, task: str) -> list[int]:
+        """The numbers of the blocks that take this task's labels."""
+        return [at for at, placed in enumerate(self.blocks) if placed.task == task and placed.block.note_label]
+
+    @cached_property
+    def calls(self) -> Array:
+        """The table by which compiled code calls the blocks."""
+        rows, columns = [], [0] * len(self.widths)
+        offsets = {name: field[1] for name, field in (self.record_type.fields or {}).items()}
+        for placed in self.blocks:
+            rows.append(compile_block(placed.block, offsets.get(placed.name, 0), columns))
+            columns = [column + len(placed.inputs(kind)) for kind, column in enumerate(columns)]
+        return np.array(rows, CALLS)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "InputLayout":
+        return self  # It never changes.

@@ -1,0 +1,9 @@
+"""The input blocks that there are. A new block needs its own file, and a line here."""
+
+BLOCKS = [
+    "model.inputs.activity",
+    "model.inputs.partners",
+    "model.inputs.transitions",
+    "model.inputs.paths",
+    "model.inputs.label_counts",
+]

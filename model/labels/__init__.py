@@ -1,1 +1,0 @@
-"""From labels as users have them to the examples that a classifier learns from."""

@@ -1,0 +1,119 @@
+"""The shape of a training run's report, as `--json` prints it and the admin API gives it."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+
+class LinkFigures(TypedDict):
+    """True links against one kind of false link."""
+
+    auc: float
+    ap: float
+    events: int
+
+
+class LinkTests(LinkFigures):
+    """The figures against random destinations, and those of the harder tests."""
+
+    new_nodes: NotRequired[LinkFigures]
+    past_partners: NotRequired[LinkFigures]
+
+
+class LinkReport(LinkTests):
+    rules: dict[str, LinkTests]
+    validation_ap: float | None
+    mrr: NotRequired[float]
+    hits_at_10: NotRequired[float]
+    ranked_against: NotRequired[int]
+    ranked_events: NotRequired[int]
+
+
+class Ranking(TypedDict):
+    """How well a score puts the cases to alert on first. Precision and recall are at the alert budget."""
+
+    auc: float | None
+    ap: NotRequired[float | None]
+    precision: NotRequired[float | None]
+    recall: NotRequired[float | None]
+
+
+ReliabilityBin = TypedDict(
+    "ReliabilityBin", {"from": float, "to": float, "cases": float, "predicted": float, "observed": float}
+)
+
+
+class ClassFigures(TypedDict, total=False):
+    """These are left out if no example fell in the test part."""
+
+    positives: int
+    auc_interval: list[float]
+    observed_rate: float
+    predicted_rate: float
+    log_loss: float
+    calibration_error: float
+    reliability: list[ReliabilityBin]
+    alert_budget: float
+    never_flagged: Ranking
+    rules: dict[str, Ranking]
+
+
+class ClassReport(Ranking, ClassFigures):
+    question: str
+    classes: list[str]
+    examples: int
+    left_out: NotRequired[int]  # the cases whose classes were too rare to learn
+    validation_auc: NotRequired[float | None]
+
+
+class Comparison(TypedDict):
+    """The new model and the serving one, on the same cases."""
+
+    metric: str
+    new: float
+    serving: float
+    cases: int
+    clearly_worse: bool
+
+
+class Comparisons(TypedDict):
+    link: Comparison | None
+    classify: Comparison | None
+    tasks: NotRequired[dict[str, Comparison | None]]
+
+
+class EventCounts(TypedDict):
+    finetune: int
+    validation: int
+    test: int
+    strays: NotRequired[int]
+
+
+class Losses(TypedDict):
+    """The mean loss of each epoch."""
+
+    pretrain: list[float]
+    finetune: list[float]
+
+
+class Speed(TypedDict):
+    pretrain_events_per_s: float
+    finetune_events_per_s: float
+    seconds: float
+    device: str
+    ranks: int
+    unused_gpu: NotRequired[str | None]
+
+
+class Report(TypedDict):
+    link: NotRequired[LinkReport]
+    no_links: NotRequired[str]
+    tasks: NotRequired[dict[str, ClassReport]]
+    untrained_tasks: NotRequired[dict[str, str]]  # why each has no classifier
+    classify: NotRequired[ClassReport]  # the task that answers when none is named
+    no_classifier: NotRequired[str]
+    retrained_task: NotRequired[str]  # If it is there, all other figures are those of the version that was kept.
+    comparison: NotRequired[Comparisons]
+    events: EventCounts
+    losses: Losses
+    speed: Speed

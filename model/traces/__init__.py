@@ -1,1 +1,0 @@
-"""What a record keeps of a node's past without any weights, at a fixed cost an event."""

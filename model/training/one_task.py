@@ -1,0 +1,71 @@
+"""Retrains one classifier over a version's frozen memory. Links and the other classifiers stay as they are."""
+
+import time
+from typing import Any
+
+from model.config import Config
+from model.errors import TrainingError
+from model.evaluation.splits import PRETRAIN_SHARE
+from model.events import Dataset, Events
+from model.inference import GraphState
+from model.pace import without_strays
+from model.predictor import Predictor
+from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, checkpoints_along
+from model.training.callbacks import Progress, TrainingCallback
+from model.training.classes import ClassTraining
+from model.training.pipeline import TrainedModel
+from model.training.reporting import comparison_report, effort_report, task_reports
+from model.training.resuming import TrainingLog
+from model.training.start import without_task
+from model.training.task_choice import tasks_to_train, why_unlearnable, with_labels_assigned
+
+
+def train_one_task(
+    log: Dataset,
+    config: Config,
+    name: str,
+    base: Predictor,
+    base_report: dict[str, Any],
+    *,
+    serving: Predictor | None = None,
+    callback: TrainingCallback | None = None,
+) -> TrainedModel:
+    """`base` is the model whose other parts are kept, and `serving` is a model to compare with."""
+    began, callback = time.perf_counter(), callback or TrainingCallback()
+    callback.on_progress(Progress("preparing"))
+    log = log.in_time_order()
+    if not len(log.events):
+        raise TrainingError("the log has no events")
+    data, assigned = without_strays(log), with_labels_assigned(config, log.labels, base.description)
+    config = config.with_task(name, assigned.tasks[name])
+    if reason := why_unlearnable(data, config, name, None):
+        raise TrainingError(f"the log gives {reason}")
+
+    predictor = without_task(base, config, name)
+    wanted, untrained = tasks_to_train(config, log.labels), base.description.untrained_tasks
+    predictor.describe(
+        untrained_tasks={task: why for task, why in untrained.items() if task in wanted and task != name}
+    )
+    classifier = ClassTraining(predictor, name, data, None, _checkpoints(predictor, data.events, callback))
+    tested = base_report["tasks"] | {name: classifier.fit_head(callback)}
+    state = GraphState(predictor)
+    state.update(log)
+
+    report: dict[str, Any] = {part: base_report[part] for part in ("link", "no_links", "events") if part in base_report}
+    report |= task_reports(predictor, tested) | effort_report(predictor, began, TrainingLog(), TrainingLog())
+    report["retrained_task"] = name
+    if serving:
+        callback.on_progress(Progress("comparing"))
+        report["comparison"] = comparison_report(predictor, [classifier], serving.copy().to(predictor.device), None)
+    return TrainedModel(predictor, None, state, report)
+
+
+def _checkpoints(predictor: Predictor, events: Events, callback: TrainingCallback) -> Checkpoints:
+    """A model file keeps no checkpoints, so they are taken again along the share of the log that pre-training has."""
+    config, description = predictor.config, predictor.description
+    seen = events.before(description.trained_through + 1)
+    upstream = seen[: int(PRETRAIN_SHARE * len(seen))]
+    if config.network.eie == "none" or not config.pretrain.pretrain_epochs or description.no_links or not len(upstream):
+        return NO_CHECKPOINTS
+    callback.on_progress(Progress("checkpoints"))
+    return checkpoints_along(predictor, upstream)

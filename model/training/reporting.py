@@ -1,0 +1,44 @@
+"""Puts together the parts of a report that every kind of run has. model/reports.py gives their shape."""
+
+import time
+from typing import Any
+
+from model.devices import unused_gpu
+from model.predictor import Predictor
+from model.training.classes import ClassTraining
+from model.training.ranks import rank_count
+from model.training.resuming import TrainingLog
+
+
+def task_reports(predictor: Predictor, tested: dict[str, Any]) -> dict[str, Any]:
+    """Each task's figures, or the reason that it has none. The main task's stand at the top level too."""
+    main, untrained = predictor.description.main_task, predictor.description.untrained_tasks
+    report: dict[str, Any] = {"tasks": tested, "untrained_tasks": untrained}
+    if main in tested:
+        report["classify"] = tested[main]
+    elif main in untrained:
+        report["no_classifier"] = untrained[main]
+    return report
+
+
+def effort_report(
+    predictor: Predictor, began: float, pretraining: TrainingLog, finetuning: TrainingLog
+) -> dict[str, Any]:
+    return {
+        "losses": {"pretrain": pretraining.losses, "finetune": finetuning.losses},
+        "speed": {
+            "pretrain_events_per_s": pretraining.rate,
+            "finetune_events_per_s": finetuning.rate,
+            "seconds": time.perf_counter() - began,
+            "device": predictor.device.type,
+            "ranks": rank_count(),
+            "unused_gpu": unused_gpu() if predictor.config.trainer.device == "auto" else None,
+        },
+    }
+
+
+def comparison_report(
+    predictor: Predictor, classifiers: list[ClassTraining], serving: Predictor, link: dict[str, Any] | None
+) -> dict[str, Any]:
+    tasks = {classifier.name: classifier.compare(serving) for classifier in classifiers}
+    return {"link": link, "classify": tasks.get(predictor.description.main_task or ""), "tasks": tasks}

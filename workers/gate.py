@@ -1,0 +1,39 @@
+"""Finds the reasons why a new model should not take over from the one that serves."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from model.description import ModelDescription
+from model.events import DEFAULT_TASK
+from model.tasks.classes.examples import FEWEST_CASES
+
+
+def worse_figures(comparison: Mapping[str, Any]) -> Iterator[str]:
+    """`comparison` is that part of the new model's report."""
+    results = {"link": comparison.get("link")}
+    for task, result in comparison.get("tasks", {}).items():
+        results["classify" if task == DEFAULT_TASK else f"{task!r} task's"] = result
+    for what, result in results.items():
+        if result and result["clearly_worse"]:
+            measure = f"{what} {result['metric'].upper()}"
+            yield f"its {measure} is {result['new']:.3f} against the serving version's {result['serving']:.3f}"
+
+
+def lost_abilities(
+    new: ModelDescription, serving: ModelDescription, labels: Mapping[str, Mapping[str, int]], removed: Collection[str]
+) -> Iterator[str]:
+    """`labels` counts the log's labels by task and class, and `removed` are the tasks that the user took out."""
+    if new.no_links and not serving.no_links:
+        yield f"it learned no links, as {new.no_links}"
+    for name, theirs in serving.tasks.items():
+        for_task = "" if name == DEFAULT_TASK else f" for {name!r}"
+        if ours := new.tasks.get(name):
+            lost, counts = set(theirs.classes) - set(ours.classes), labels.get(theirs.labels_from or name, {})
+            if theirs.question == ours.question:  # A class that has hardly any labels left may go.
+                lost = {each for each in lost if counts.get(each, 0) >= 2 * FEWEST_CASES}
+            if lost:
+                yield f"it lacks the classes {sorted(lost)}{for_task}"
+        elif name in new.untrained_tasks:
+            yield f"it has no classifier{for_task}, as {new.untrained_tasks[name]}"
+        elif name not in removed:
+            yield f"it lacks the task {name!r}"
