@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, func, select
@@ -14,11 +14,13 @@ from app.events.files.raw_table import identifier
 from app.events.files.reader import Rows
 from app.events.schema import TEXT_KEYS
 from app.events.times import iso
+from app.sql import versions
 from app.sql.append import id_taken
 from app.sql.database import BULK, Database
 from app.sql.head import Head
 from app.sql.intake import EVENT_ROLES, Intake
 from app.sql.matching import Match, Matcher
+from app.sql.replacing import label_after
 from app.sql.tables import events
 from app.sql.vocabulary import words_in
 from model.events import NOTHING, TAGS, Array
@@ -50,77 +52,95 @@ def check_names(connection: Connection, head: Head, files: Sequence[Rows]) -> No
             raise InvalidError(f"{rows.path}: {error}, with --task") from None
 
 
+class FileDigest(NamedTuple):
+    """For each row of a file, a hash of what names its event and a hash of all its values."""
+
+    rows: Rows
+    key_sql: str
+    keys: Array
+    contents: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "FileDigest":
+        naming = (
+            ["id"] if "id" in rows.roles else [role for role in ("src", "dst", "time", *TAGS) if role in rows.roles]
+        )
+        key_sql, named = f"(hash({', '.join(naming)}) >> 1)::BIGINT", f"{naming[0]} IS NOT NULL ORDER BY row"
+        contents = rows.column(f"hash({', '.join(map(identifier, rows.roles))})", named)
+        return cls(rows, key_sql, rows.column(key_sql, named), contents)
+
+
 def check_overlaps(files: Sequence[Rows], *, by_id_only: bool) -> None:
     """Refuse an id, or else a meeting at one time, to which two of the files give different values."""
-    digests = []
-    for rows in files if len(files) > 1 else ():
-        if "id" in rows.roles or not by_id_only:
-            naming = (
-                ["id"] if "id" in rows.roles else [role for role in ("src", "dst", "time", *TAGS) if role in rows.roles]
-            )
-            key = f"(hash({', '.join(naming)}) >> 1)::BIGINT"
-            where = f"{naming[0]} IS NOT NULL ORDER BY row"
-            content = rows.column(f"hash({', '.join(map(identifier, rows.roles))})", where)
-            digests.append((rows, key, rows.column(key, where), content))
-    for (first, _, keys, content), (second, key, later_keys, later_content) in itertools.combinations(digests, 2):
-        differing = later_keys[np.isin(later_keys, keys) & ~np.isin(later_content, content)]
+    compared = [rows for rows in files if "id" in rows.roles or not by_id_only]
+    if len(compared) < 2:
+        return
+    for earlier, later in itertools.combinations(map(FileDigest.of, compared), 2):
+        first, second = earlier.rows, later.rows
+        differing = later.keys[np.isin(later.keys, earlier.keys) & ~np.isin(later.contents, earlier.contents)]
         if len(differing) and (first.roles, first.feature_types) == (second.roles, second.feature_types):
-            example = f"{key} = {differing[0]}"
+            example = f"{later.key_sql} = {differing[0]}"
             if "id" in second.roles:
-                raise ConflictError(
-                    f"{second.path}: {id_taken(second.column('id', example)[0])}. The other is in {first.path}"
-                )
+                taken = id_taken(second.column("id", example)[0])
+                raise ConflictError(f"{second.path}: {taken}. The other is in {first.path}")
             raise ConflictError(
                 f"{second.path}: {first.path} has an event of {second.column('src', example)[0]!r} at the same time "
                 "with other values. Add --append if they are two events, or --replace if the later file corrects it"
             )
 
 
+# A row that says nothing new: its event's time and offset, the import that owns it, and whether it matched by id.
+DUPLICATE = np.dtype([("time", "i8"), ("offset", "i8"), ("imported", "i8"), ("by_id", "?")])
+
+
 @dataclass
 class Overlap:
-    """What the log has of a file. Its first `settled` rows, in time order, need nothing but their claims."""
+    """What the log has of a file. Its first `leading_duplicates` rows, in time order, need nothing but their claims."""
 
     matched: int = 0
     differing: int = 0
-    settled: int = 0
-    erased: int = 0  # among the settled
-    theirs: Array = field(default_factory=lambda: NOTHING)  # the offsets of the settled that other imports own
+    leading_duplicates: int = 0
+    erased: int = 0  # among those
+    of_other_imports: Array = field(default_factory=lambda: NOTHING)  # the offsets of those that other imports own
 
 
 def check_events(database: Database, head: Head, rows: Rows, shift: int, existing: Existing) -> Overlap:
     """Raise what storing the file would."""
-    if not head.events and not head.version and "packed" not in rows.mapping.roles:
+    if not head.events and not head.version and "features_json" not in rows.mapping.roles:
         return Overlap()
     matcher, overlap = Matcher(head, shift, by_id_only=existing == "append"), Overlap()
     example: Match | None = None
     first_change = LATEST
-    same = [np.zeros((0, 4), np.int64)]  # For each row that says nothing new: time, offset, owner, whether by id.
+    found_same = [np.zeros(0, DUPLICATE)]
     for chunk in event_chunks(rows, CHUNK, shift=shift):
         with database.read(BULK) as connection:
-            found = matcher.sort(connection, chunk)
+            found = matcher.match(connection, chunk)
             changes = [*found.new, *(match.event for match in found.differing)]
             if head.version and not rows.options.skip_bad_rows:
                 _check_features(Intake(connection, head, changes, EVENT_ROLES), rows, changes)
+            if existing == "replace":
+                expected = versions.expected(connection, head.version)
+                for match in found.differing:
+                    label_after(match, expected, match.event.get("label"))
         first_change = min([first_change, *(event["time"] or 0 for event in changes)])
-        facts = [(m.stored.time, m.stored.offset, m.stored.imported or 0, m.by_id) for m in found.same]
-        same.append(np.array(facts, np.int64).reshape(-1, 4))
+        facts = [(each.stored.time, each.stored.offset, each.stored.imported or 0, each.by_id) for each in found.same]
+        found_same.append(np.array(facts, DUPLICATE))
         overlap.differing += len(found.differing)
         if existing not in ("replace", "skip"):
-            example = example or next(
-                (m for m in found.differing if not (m.by_id and rows.options.skip_bad_rows)), None
-            )
+            conflicts = (match for match in found.differing if not (match.by_id and rows.options.skip_bad_rows))
+            example = example or next(conflicts, None)
     if example:
         raise _conflict(rows, example, overlap.differing)
-    times, offsets, owners, by_id = np.concatenate(same).T
-    if existing == "ask" and len(alike := times[by_id == 0]):
+
+    same = np.concatenate(found_same)
+    if existing == "ask" and len(alike := same["time"][~same["by_id"]]):
         with database.read(BULK) as connection:
             _refuse_chance_matches(connection, rows, alike, shift)
-    overlap.matched, overlap.settled = (
-        len(times) + overlap.differing,
-        len(rows.column("time", f"time < {first_change - shift}")),
-    )
-    overlap.erased = overlap.settled - int(np.sum(times < first_change))
-    overlap.theirs = offsets[(times < first_change) & (owners > 0)]
+    leading = same[same["time"] < first_change]
+    overlap.matched = len(same) + overlap.differing
+    overlap.leading_duplicates = len(rows.column("time", f"time < {first_change - shift}"))
+    overlap.erased = overlap.leading_duplicates - len(leading)
+    overlap.of_other_imports = leading["offset"][leading["imported"] > 0]
     return overlap
 
 

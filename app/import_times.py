@@ -7,7 +7,7 @@ import numpy as np
 from app.errors import InvalidError
 from app.events.files.reader import Rows
 from app.events.times import TOLERANCE, iso, now
-from app.sql.reach import Reach
+from app.sql.allowed_times import AllowedTimes
 from model.events import DAY, NOTHING, Array
 from model.pace import LONGEST_PAUSE, bulk
 
@@ -29,15 +29,15 @@ def choose_shift(files: Sequence[Rows], earlier: int, *, shift_to_now: bool) -> 
     return earlier * shift_to_now
 
 
-def refuse_outliers(files: Sequence[Rows], reach: Reach | None) -> None:
-    """Make rows unusable whose times lie far outside the rest. With no `reach`, the files are judged by themselves."""
+def refuse_outliers(files: Sequence[Rows], allowed: AllowedTimes | None) -> None:
+    """Make rows unusable whose times lie far outside the rest. Without `allowed`, the files are judged alone."""
     times = np.concatenate([NOTHING, *(rows.column("time") for rows in files)])
     if not len(times):
         return
-    if reach and reach.head.version and reach.head.events:
-        earliest, latest = reach.bounds(times)
+    if allowed and allowed.head.version and allowed.head.events:
+        earliest, latest = allowed.bounds(times)
     else:
-        earliest, latest = _bulk_with(times, reach.sample if reach and reach.head.events else NOTHING)
+        earliest, latest = _bulk_with(times, allowed.sample if allowed and allowed.head.events else NOTHING)
     for rows in files:
         if rows.count and rows.first is not None and rows.first < earliest:
             reason = "is over a year before the rest of the log (see --allow-gap)"

@@ -19,7 +19,8 @@ from app.events.values import Role
 from app.import_checks import NOTHING_STORED, Existing, Overlap, check_events, check_names, check_overlaps
 from app.import_times import choose_shift, refuse_outliers
 from app.settings import Settings
-from app.sql import claims, imports, versions, vocabulary
+from app.sql import claims, imports, vocabulary
+from app.sql.allowed_times import AllowedTimes
 from app.sql.append import Batch, Receipt, append_events, id_taken
 from app.sql.database import BULK, LONG, Database
 from app.sql.erasure import reshape
@@ -27,10 +28,9 @@ from app.sql.head import Head, lock_head, read_head
 from app.sql.labels import append_labels
 from app.sql.long_reads import Show
 from app.sql.matching import Matcher
-from app.sql.reach import Reach
 from app.sql.replacing import replace_events
 from app.sql.spelling import stored_as_written
-from model.events import DAY, DEFAULT_TASK
+from model.events import DAY
 
 ROWS_A_TRANSACTION = 10_000
 REJECTIONS_LISTED = 5
@@ -48,7 +48,7 @@ class Importer:
     dry_run: bool = False
 
     def run(self, files: Sequence[Path], labels: Path | None) -> list[dict[str, Any]]:
-        """Every file is checked before anything is stored."""
+        """Check every file, and only then store them. Returns a summary of each."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(filelock.FileLock(self.settings.folder() / "import.lock"))  # Two might overlap.
             gc.set_threshold(50_000, 20, 100)  # A chunk makes thousands of objects, and none of them in cycles.
@@ -56,48 +56,39 @@ class Importer:
             options = replace(self.options, no_dst=self.options.no_dst or head.no_dst)
             if options.no_dst and not head.no_dst and head.events:
                 raise InvalidError("--no-dst: this log's events have destinations; use another data folder")
-            options = replace(options, task=self._task(head))
-            of_events = [self._open(stack, head, path, options, labels=False) for path in files]
-            opened = list(of_events)
-            if options.task and not labels and not any("label" in rows.roles for rows in of_events):
+            event_files = [self._open(stack, head, path, options, labels=False) for path in files]
+            opened = list(event_files)
+            if labels:
+                if files:  # When files of events are given too, these options apply only to those.
+                    options = replace(options, time=None, label=None, where=None, sheet=None)
+                opened.append(self._open(stack, head, labels, options, labels=True))
+            if options.task and not any("label" in rows.roles for rows in opened):
                 raise InvalidError("--task names the task of labels: name their column with --label, or give --labels")
-            if labels:  # with events beside it, these options speak of their file
-                for_labels = replace(options, time=None, label=None, where=None, sheet=None) if files else options
-                opened.append(self._open(stack, head, labels, for_labels, labels=True))
-            head.bipartite = (
-                self.settings.bipartite if head.bipartite is None or (files and not head.events) else head.bipartite
-            )
+
+            if head.bipartite is None or (files and not head.events):  # The log's shape is still open.
+                head.bipartite = self.settings.bipartite
             head.no_dst = options.no_dst
-            shift = self._place_in_time(head, of_events, opened)
-            for rows in of_events:
+            shift = self._place_in_time(head, event_files, opened)
+            for rows in event_files:
                 head.bipartite = rows.is_bipartite(head.bipartite)
-            found = self._check(head, of_events, opened, shift)
+            overlaps = self._check(head, event_files, opened, shift)
 
             about = {"bipartite": head.bipartite, "dry_run": self.dry_run, "shifted_by_days": round(shift / DAY, 3)}
-            if self.dry_run:
-                counts = {
-                    rows: {"matched": each.matched, "differing": each.differing}
-                    for rows, each in found.items()
-                    if each.matched
-                }
-                return [rows.summary() | about | counts.get(rows, {}) for rows in opened]
-            return [
-                rows.summary() | about | self._store(head, rows, shift, found.get(rows, Overlap()), opened[0])
-                for rows in opened
-            ]
+            summaries = []
+            for rows in opened:
+                summary, overlap = rows.summary() | about, overlaps.get(rows, Overlap())
+                if not self.dry_run:
+                    summary |= self._store(head, rows, shift, overlap, is_first=rows is opened[0])
+                elif overlap.matched:
+                    summary |= {"matched": overlap.matched, "differing": overlap.differing}
+                summaries.append(summary)
+            return summaries
 
     def _head(self, like: Head | None = None) -> Head:
         """The log's head as it is now, with the shape that this import gives the log."""
         with self.database.read() as connection:
             head = read_head(connection)
         return replace(head, bipartite=like.bipartite, no_dst=like.no_dst) if like else head
-
-    def _task(self, head: Head) -> str | None:
-        """The task under which the log keeps the labels of --task."""
-        if (named := self.options.task) is None:
-            return None
-        with self.database.read() as connection:
-            return versions.expected(connection, head.version).label_task(named) or DEFAULT_TASK
 
     def _open(self, stack: contextlib.ExitStack, head: Head, path: Path, options: Options, *, labels: bool) -> Rows:
         def stored(role: Role, texts: set[str]) -> set[str]:
@@ -107,26 +98,27 @@ class Importer:
         self.show(f"reading {path.name}", 0)
         return stack.enter_context(open_rows(path, options, labels=labels, any_time=self.shift_to_now, stored=stored))
 
-    def _place_in_time(self, head: Head, of_events: list[Rows], opened: list[Rows]) -> int:
+    def _place_in_time(self, head: Head, event_files: list[Rows], opened: list[Rows]) -> int:
         """Returns the shift. Outliers go first, so that they cannot set it."""
         with self.database.read() as connection:
             earlier = next((row.shift for row in imports.listed(connection) if row.shift and row.stored), 0)
         if not self.shift_to_now:
-            choose_shift(opened, earlier, shift_to_now=False)
+            choose_shift(opened, earlier, shift_to_now=False)  # It refuses a file that needs the earlier shift.
         if not self.allow_gap:
             with self.database.read() as connection:
-                refuse_outliers(of_events, None if self.shift_to_now else Reach(connection, head))
-        for rows in () if self.dry_run else opened:
-            rows.require_usable()
+                refuse_outliers(event_files, None if self.shift_to_now else AllowedTimes(connection, head))
+        if not self.dry_run:
+            for rows in opened:
+                rows.require_usable()
         return choose_shift(opened, earlier, shift_to_now=self.shift_to_now)
 
-    def _check(self, head: Head, of_events: list[Rows], opened: list[Rows], shift: int) -> dict[Rows, Overlap]:
+    def _check(self, head: Head, event_files: list[Rows], opened: list[Rows], shift: int) -> dict[Rows, Overlap]:
         with self.database.read() as connection:
             check_names(connection, head, opened)
         if self.existing in ("ask", "append") and not self.options.skip_bad_rows:
-            check_overlaps(of_events, by_id_only=self.existing == "append")
+            check_overlaps(event_files, by_id_only=self.existing == "append")
         found = {}
-        for rows in of_events:
+        for rows in event_files:
             self.show(f"checking {rows.path.name}", 0)
             if self._done_before(head, rows, shift):
                 found[rows] = Overlap(matched=rows.count)
@@ -145,57 +137,64 @@ class Importer:
                 f"{rows.path}: these events are already import {earlier.id}, with another shift in time. "
                 f"To move them, first run `cpdg undo-import {earlier.id}`"
             )
-        return int(earlier.id) if earlier.contents == f"{rows.contents} {head.erasures}" else None
+        return int(earlier.id) if earlier.contents == _completion_mark(rows, head) else None
 
-    def _store(self, checked: Head, rows: Rows, shift: int, overlap: Overlap, first: Rows) -> dict[str, Any]:
-        head, of_events = self._head(checked), "src" in rows.roles
-        if of_events and (number := self._done_before(head, rows, shift)):
+    def _store(self, checked: Head, rows: Rows, shift: int, overlap: Overlap, *, is_first: bool) -> dict[str, Any]:
+        head, has_events = self._head(checked), "src" in rows.roles
+        if has_events and (number := self._done_before(head, rows, shift)):
             return _outcome(number, Receipt(duplicates=rows.count))
-        if of_events and (head.erasures != checked.erasures or rows is not first):
-            # The check is out of date: an earlier file of this command may overlap this one.
-            try:
-                overlap = check_events(self.database, head, rows, shift, self.existing)
-            except ConflictError as error:
-                stored = "Any files before it in this command are stored, so run it again without them"
-                raise ConflictError(str(error).replace(NOTHING_STORED, stored)) from None
-        with self.database.write(BULK) as connection:
-            append = self.existing == "append" and of_events
-            record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
-            vocabulary.note_types(connection, rows.feature_types)
-            total, done, rejected = Receipt(duplicates=record.rows_read), record.rows_read, 0
-            if not append:
-                claims.add(connection, record.id, overlap.theirs.tolist())
-                imports.move_on(connection, record.id, 0, done := overlap.settled, 0)
-                total = Receipt(duplicates=overlap.settled - overlap.erased, erased=overlap.erased)
-        if of_events:
-            matcher = Matcher(head, shift, by_id_only=append)
+        if has_events and (head.erasures != checked.erasures or not is_first):
+            overlap = self._check_again(head, rows, shift)
+        number, done, total = self._begin(rows, shift, overlap, append=has_events and self.existing == "append")
+        if has_events:
+            matcher = Matcher(head, shift, by_id_only=self.existing == "append")
             chunks: Iterable[Any] = event_chunks(rows, ROWS_A_TRANSACTION, done, shift)
-            store: Callable[[Connection, Any], Receipt] = partial(self._store_events, matcher, record.id)
+            store: Callable[[Connection, Any], Receipt] = partial(self._store_events, matcher, number)
         else:
-            chunks, store = rows.read(ROWS_A_TRANSACTION), partial(self._store_labels, shift, record.id)
+            chunks, store = rows.read(ROWS_A_TRANSACTION), partial(self._store_labels, shift, number)
 
+        rejected = 0
         for chunk in chunks:
             self.show(f"storing {rows.path.name}", done / rows.count)
             with self.database.write(LONG if self.existing == "replace" else BULK) as connection:
                 receipt = store(connection, chunk)
-                if of_events and receipt.refused and not self.options.skip_bad_rows:
+                if has_events and receipt.refused and not self.options.skip_bad_rows:
+                    (_, error), *_ = receipt.refused
                     stored = f"The first {done:,} rows are stored, and the same command goes on from there"
-                    raise InvalidError(f"{rows.path}: {receipt.refused[0][1]}. {stored}")
-                imports.move_on(connection, record.id, done, done + len(chunk), receipt.accepted)
+                    raise InvalidError(f"{rows.path}: {error}. {stored}")
+                imports.move_on(connection, number, done, done + len(chunk), receipt.accepted)
             total.add(receipt)
             total.refused = [*total.refused, *receipt.refused][:REJECTIONS_LISTED]
             done, rejected = done + len(chunk), rejected + len(receipt.refused)
         with self.database.write() as connection:
             is_whole = not rejected and self.existing != "skip"
-            imports.finish(
-                connection, record.id, f"{rows.contents} {lock_head(connection).erasures}" if is_whole else ""
-            )
-        return _outcome(record.id, total) | {"rejected": rejected}
+            imports.finish(connection, number, _completion_mark(rows, lock_head(connection)) if is_whole else "")
+        return _outcome(number, total) | {"rejected": rejected}
+
+    def _check_again(self, head: Head, rows: Rows, shift: int) -> Overlap:
+        """The first check is out of date: an earlier file of this command may overlap this one."""
+        try:
+            return check_events(self.database, head, rows, shift, self.existing)
+        except ConflictError as error:
+            stored = "Any files before it in this command are stored, so run it again without them"
+            raise ConflictError(str(error).replace(NOTHING_STORED, stored)) from None
+
+    def _begin(self, rows: Rows, shift: int, overlap: Overlap, *, append: bool) -> tuple[int, int, Receipt]:
+        """Record the import. Returns its number, how many of its rows need no storing, and the receipt for those."""
+        with self.database.write(BULK) as connection:
+            record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
+            vocabulary.note_types(connection, rows.feature_types)
+            if append:
+                return record.id, record.rows_read, Receipt(duplicates=record.rows_read)
+            done = overlap.leading_duplicates
+            claims.add(connection, record.id, overlap.of_other_imports.tolist())
+            imports.move_on(connection, record.id, 0, done, 0)
+            return record.id, done, Receipt(duplicates=done - overlap.erased, erased=overlap.erased)
 
     def _store_events(self, matcher: Matcher, number: int, connection: Connection, chunk: Any) -> Receipt:
         if not (head := lock_head(connection)).events:
             reshape(connection, head, bipartite=bool(matcher.head.bipartite), no_dst=matcher.head.no_dst)
-        new, same, differing, erased = matcher.sort(connection, chunk)
+        new, same, differing, erased = matcher.match(connection, chunk)
         batch = Batch(new, atomic=False, allow_gap=True, imported=number)  # The whole file's times were judged at once.
         (receipt,) = append_events(connection, [batch], matcher.head.bipartite)
         if self.existing == "replace" and differing:
@@ -215,6 +214,11 @@ class Importer:
         for row in chunk:
             row |= {role: row[role] + shift for role in ("time", "known") if row.get(role) is not None}
         return append_labels(connection, chunk, number, allow_gap=self.allow_gap)
+
+
+def _completion_mark(rows: Rows, head: Head) -> str:
+    """What a finished import keeps, so that the same rows need no second look until the log is rewritten."""
+    return f"{rows.contents} {head.erasures}"
 
 
 def _outcome(number: int, total: Receipt) -> dict[str, Any]:

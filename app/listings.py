@@ -126,7 +126,7 @@ def show_events(connection: Connection, node: str | None, oldest: bool, count: i
     """The newest or the oldest events, of the whole log or of one node, with the offsets by which to delete them."""
     ids = read_head(connection).ids
     key = None if node is None else node_key(ids.source(read_value(connection, ids, "node", node)))
-    rows = listing.events_at_an_end(connection, key, oldest, count)
+    rows = listing.newest_or_oldest_events(connection, key, oldest, count)
     return [_listed(row, ListedEvent, ("time",), features=from_json(row.features or "null")) for row in rows]
 
 

@@ -52,7 +52,7 @@ class Service:
             Loop(
                 watched("lease", longest_pause=1), hold_lease, pause=state.settings.lease_seconds / 6, limit=lambda: 30
             ),
-            Loop(watched("apply", longest_pause=1), self.updater.tail, pause=0, limit=lambda: 60),
+            Loop(watched("apply", longest_pause=1), self.updater.run_once, pause=0, limit=lambda: 60),
             Loop(watched("load"), rebuilder.load_coming_version, pause=0.2, limit=lambda: 300),
             Loop(watched("rebuild"), rebuilder.rebuild_if_needed, pause=0.05, limit=replay_limit),
             Loop(watched("snapshot"), partial(upkeep.renew_snapshot, state, lease), pause=2, limit=replay_limit),

@@ -14,7 +14,7 @@ from app.sql.head import read_head
 from app.sql.versions import Version
 from app.sql.vocabulary import Vocabulary, Word, names_of
 from app.training_settings import flattened, make_config, removed_tasks
-from model.config import ENCODER_SETTINGS, GROUP_OF, PRESETS, TASK_SETTINGS, Config
+from model.config import ENCODER_SETTINGS, GROUP_OF, PRESETS, TASK_SETTINGS, Config, grouped
 
 
 class Retrain(BaseModel):
@@ -51,9 +51,16 @@ def request_training(connection: Connection, request: Retrain, file: PretrainedF
         job: dict[str, Any] = {"encoder": {}, "task": request.task, "base": request.version}
     else:
         config, encoder = _config_for_all(request, earlier, file)
-        job = {"encoder": encoder, "removed": removed_tasks(request.set)}
+        job = {"encoder": encoder, "removed": removed_tasks(request.set), "tasks_before": task_settings(connection)}
     _refuse_near_misses(connection, config, earlier)
+    _refuse_unknown_sources(connection, config)
     return jobs.enqueue(connection, job | {"config": config.settings(), "activate": request.activate})
+
+
+def task_settings(connection: Connection) -> dict[str, Any]:
+    """The settings of each task in the version that should serve."""
+    name = read_head(connection).version
+    return grouped(versions.get(connection, name).config if name else {})["tasks"]  # type: ignore[no-any-return]
 
 
 def _config_for_all(
@@ -102,6 +109,14 @@ def _config_for_one_task(
     if changed:
         raise InvalidError(f"set: training one task cannot change {', '.join(changed)}; train in full")
     return config
+
+
+def _refuse_unknown_sources(connection: Connection, config: Config) -> None:
+    known = {*config.tasks, *names_of(connection, "task")}
+    for task in config.tasks.values():
+        if task.labels_from and task.labels_from not in known:
+            listed = ", ".join(sorted(known))
+            raise InvalidError(f"set: labels_from: there is no task {task.labels_from!r}, but only {listed}")
 
 
 def _refuse_near_misses(connection: Connection, config: Config, earlier: Version | None) -> None:

@@ -62,6 +62,8 @@ def make_config(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
             raise InvalidError(f"set: tasks.{task}: give its settings as tasks.{task}.SETTING, or remove it with none")
         elif tasks.pop(task, None) is None:
             raise InvalidError(f"set: tasks.{task}: there is no such task to remove")
+        elif task == DEFAULT_TASK:  # Its settings always exist, and labels alone would bring it back.
+            tasks[task] = {"class_epochs": 0}
     default = tasks.pop(DEFAULT_TASK, {})
     if misplaced := default.keys() - set(TASK_SETTINGS):
         raise InvalidError(f"set: tasks.{DEFAULT_TASK}.{min(misplaced)}: is not a known key")

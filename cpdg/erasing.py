@@ -21,7 +21,7 @@ def _erase(remove: "Callable[[Connection], Removed]", as_json: bool) -> None:
     lines = [f"Erased {counted(gone['events'], 'event')} and {counted(gone['labels'], 'later label')}."]
     if held := gone.get("labels_held"):
         lines.append(f"Labels on those events are kept, {held:,} in all. They count again if their events return.")
-    report(gone, as_json, [*lines, "Retrain to clear the weights too."])
+    report(gone, as_json, [*lines, "Retrain in full to clear the weights too."])
 
 
 def undo_import(

@@ -62,7 +62,10 @@ def check_task_name(name: str) -> None:
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command an option for each field of its `options` parameter."""
+    """Give a command an option for each field of its `options` parameter.
+
+    Typer reads options from a function's signature, so this adds a parameter there for each field.
+    """
     fields = [field for field in dataclasses.fields(Options) if field.name in FILE_OPTIONS]
     signature = inspect.signature(command)
 

@@ -47,7 +47,7 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if summary["unknown_features"]:
             yield "new", f"the serving version does not read {', '.join(summary['unknown_features'][:12])}: retrain"
         if summary["unknown_tasks"]:
-            yield "new", f"the serving version has no task {', '.join(summary['unknown_tasks'][:12])}: see train --task"
+            yield "new", f"no serving task learns from the labels of {', '.join(summary['unknown_tasks'][:12])}"
         if summary["rejected"]:
             yield "rejected", f"{summary['rejected']:,}, such as: {summary['rejections'][0]}"
             if summary["columns"].get("event") and not summary["accepted"] + summary["duplicates"]:

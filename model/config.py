@@ -175,7 +175,7 @@ class TaskConfig(_Group):
     @property
     def states_a_question(self) -> bool:
         """Whether the settings show that a classifier is wanted, and not merely made if there happen to be labels."""
-        return bool(self.class_epochs and (self.default_label or self.label_delay or self.label_horizon))
+        return bool(self.default_label or self.label_delay or self.label_horizon or self.labels_from)
 
 
 GROUPS: dict[str, Any] = {
@@ -216,6 +216,7 @@ class Config(_Group):
         for name in self.tasks:
             if not re.fullmatch(TASK_NAME, name):
                 raise TrainingError(f"tasks.{name[:100]}: {TASK_NAME_RULE}")
+            self.label_source(name)
 
     @classmethod
     def of(cls, **settings: Any) -> Self:
@@ -236,7 +237,15 @@ class Config(_Group):
 
     def label_source(self, task: str) -> str:
         """The task under which the log keeps the labels that this one learns from."""
-        return self.tasks[task].labels_from or task
+        passed = {task}
+        while task in self.tasks and (source := self.tasks[task].labels_from) not in ("", task):
+            if source in passed:
+                raise TrainingError(
+                    f"labels_from: the tasks {', '.join(sorted(passed))} take their labels from each other"
+                )
+            passed.add(source)
+            task = source
+        return task
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -54,8 +54,17 @@ class ModelDescription:
     @cached_property
     def main_task(self) -> str | None:
         """The task that is meant when none is named: the only one, or else `default`."""
-        names = [*self.tasks, *self.untrained_tasks]
-        return names[0] if len(names) == 1 else DEFAULT_TASK if DEFAULT_TASK in names else None
+        named = [name for name in (*self.tasks, *self.untrained_tasks) if name != DEFAULT_TASK]
+        if DEFAULT_TASK in self.tasks or not named:
+            return DEFAULT_TASK
+        return named[0] if len(named) == 1 else None
+
+    @cached_property
+    def label_sources(self) -> dict[str, str | None]:
+        """For each task, trained or not, the task whose labels it learns from. None if it needs no labels."""
+        awaiting = {name: self.config.label_source(name) for name in self.untrained_tasks}
+        sources = {name: None if self.config.tasks[name].churn else source for name, source in awaiting.items()}
+        return sources | {name: task.labels_from for name, task in self.tasks.items()}
 
     def task(self, name: str | None = None) -> TaskSpec:
         """The classifier with this name, or the main one."""

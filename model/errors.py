@@ -10,7 +10,7 @@ class TrainingError(CpdgError):
 
 
 class QueryError(CpdgError):
-    """A query names a task that the model does not have, or names none where it must."""
+    """A query is malformed, names a task that the model does not have, or names none where it must."""
 
 
 class NoClassifierError(CpdgError):

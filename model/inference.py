@@ -4,27 +4,27 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from model.config import MAX_WINDOW
-from model.errors import NoLinksError
+from model.errors import NoLinksError, QueryError
 from model.events import NO_LABELS, NOTHING, Array, Dataset, Events, Labels
 from model.files import dump_records, load_model, load_records
-from model.ids import IdSpace, node_keys
+from model.notebook import read_events, read_nodes, read_time
 from model.predictor import Predictor
-from model.rows import Row, to_dataset
+from model.rows import Row
 from model.state.advance import look
 from model.state.cache import RecordCache
 from model.state.replay import NODES_AT_ONCE, apply, replay
-from model.state.stream import NO_CHANGES
+from model.state.stream import EMPTY_STREAM, NO_CHANGES
 from model.state.summaries import DESTINATION, NEVER_SEEN, SOURCE, Activity, Partners, recent_partners, roles_of
 from model.state.view import View
 from model.tasks.classes.counting import counted_for_now, falling_due, is_waiting, label_changes
-from model.times import EARLIEST, parse_time
+from model.times import EARLIEST
 
 __all__ = ["DESTINATION", "NEVER_SEEN", "SOURCE", "CachedGraphState", "GraphState"]
 
@@ -56,24 +56,15 @@ class GraphState:
     def update(self, events: Dataset | Sequence[Row], waiting: Waiting | None = None) -> None:
         """Apply events and count their labels. Rows have the keys that POST /events takes, and each needs a time."""
         data = self._dataset(events)
-        stream, newest = self._table.stream(data.events), int(data.events.time.max(initial=self.newest))
-        changes = [NO_CHANGES]
-        for task in self.description.tasks.values():
-            earlier = (self._waiting if waiting is None else waiting).get(task.name, NO_LABELS)
-            if task.counted_classes and (len(data.labels) or len(earlier)):
-                arrived = data.labels[~is_waiting(task, data.labels, newest)]
-                due = falling_due(task, earlier, self.newest, newest)
-                changes.append(label_changes(task, self._table, Labels.join([due, arrived])))
-                if waiting is None:
-                    labels = Labels.join([earlier, data.labels])
-                    self._waiting[task.name] = labels[is_waiting(task, labels, newest)]
-        apply(self._table, stream._replace(label_changes=np.concatenate(changes)) if len(changes) > 1 else stream)
+        newest = int(data.events.time.max(initial=self.newest))
+        stream = self._table.stream(data.events)
+        apply(self._table, stream._replace(label_changes=self._label_changes(data.labels, newest, waiting)))
         self.newest = newest
 
     def score(self, nodes: Sequence[Sequence[str]] | Array, time: Time = None) -> Array:
         """Link scores. Each row of `nodes` is a source and then its candidates, and gets a score for each candidate."""
         self.require_links()
-        rows = self._rows(nodes)
+        rows = self._rows(nodes, pairs=True)
         return self._answer(self._link_scores, rows, self._times(time, len(rows)))
 
     def classify(
@@ -90,9 +81,13 @@ class GraphState:
         if spec.at_event:  # It is asked as of each node's newest event, since it never saw a silent node.
             histories = self._table.histories
             times = np.where(histories["count"][rows[:, 0]], histories["last"][rows[:, 0]], times)
-        elif due := falling_due(spec, waiting.get(spec.name, NO_LABELS), self.newest, int(times.max())):
-            with counted_for_now(spec, self._table, due):
-                return self._answer(probabilities, rows, times)
+        elif falling_due(spec, earlier := waiting.get(spec.name, NO_LABELS), self.newest, int(times.max())):
+            answers = np.empty((len(rows), len(spec.classes)))
+            for moment in np.unique(times).tolist():
+                with counted_for_now(spec, self._table, falling_due(spec, earlier, self.newest, moment)):
+                    then = times == moment
+                    answers[then] = self._answer(probabilities, rows[then], times[then])
+            return answers
         return self._answer(probabilities, rows, times)
 
     def embed(self, nodes: Sequence[str] | Array, time: Time = None) -> Array:
@@ -127,10 +122,12 @@ class GraphState:
     def backtest(self, events: Events, nodes: Array, times: Array) -> Array:
         """Apply sorted events, and return the logits that `score` would have been based on at each of these times."""
         order, stream = np.argsort(times, kind="stable"), self._table.stream(events)
-        queries = stream.queries_before(self._rows(nodes[order]), times[order])
+        queries = stream.queries_before(self._rows(nodes[order], pairs=True), self._times(times[order], len(nodes)))
         logits = np.empty((len(nodes), nodes.shape[1] - 1), np.float32)
         logits[order] = torch.cat(list(map(self._predictor.link, replay(self._table, stream, queries)))).cpu().numpy()
-        self.newest = int(events.time.max(initial=self.newest))
+        newest = int(events.time.max(initial=self.newest))
+        apply(self._table, EMPTY_STREAM._replace(label_changes=self._label_changes(NO_LABELS, newest, None)))
+        self.newest = newest
         return logits
 
     def require_links(self) -> None:
@@ -206,27 +203,42 @@ class GraphState:
         seen = records["history"]["count"] > 0
         self.newest = int(records["history"]["last"][seen].max(initial=self.newest))
 
-    # From what callers give to rows and times, and from views to answers.
+    # From what callers give to label changes, rows and times, and from views to answers.
+
+    def _label_changes(self, labels: Labels, newest: int, waiting: Waiting | None) -> Array:
+        """What to count as time moves on to `newest`: the new labels that need not wait, and any whose wait ends."""
+        changes = []
+        for task in self.description.tasks.values():
+            earlier = (self._waiting if waiting is None else waiting).get(task.name, NO_LABELS)
+            if task.counted_classes and (len(labels) or len(earlier)):
+                counted = [falling_due(task, earlier, self.newest, newest), labels[~is_waiting(task, labels, newest)]]
+                changes.append(label_changes(task, self._table, Labels.join(counted)))
+                if waiting is None:
+                    together = Labels.join([earlier, labels])
+                    self._waiting[task.name] = together[is_waiting(task, together, newest)]
+        return np.concatenate(changes) if changes else NO_CHANGES
 
     def _dataset(self, events: Dataset | Sequence[Row]) -> Dataset:
-        if isinstance(events, Dataset):
-            return events
-        rows = [_as_read(event) for event in events]
-        return to_dataset(rows, IdSpace(self.description.bipartite), self.description.features.names).in_time_order()
+        return events if isinstance(events, Dataset) else read_events(events, self.description)
 
-    def _rows(self, nodes: Sequence[str] | Sequence[Sequence[str]] | Array) -> Array:
+    def _rows(self, nodes: Sequence[str] | Sequence[Sequence[str]] | Array, *, pairs: bool = False) -> Array:
         """The table's rows for these queries, [Q, N]."""
-        if not (isinstance(nodes, np.ndarray) and nodes.dtype == np.int64):
-            ids, queries = IdSpace(self.description.bipartite), np.array(nodes, object).reshape(len(nodes), -1)
-            names = ([ids.source(str(src)), *(ids.destination(str(dst)) for dst in rest)] for src, *rest in queries)
-            nodes = np.array([node_keys(row) for row in names])
-        return self._table.index.find(nodes if nodes.ndim == 2 else nodes[:, None])
+        is_keys = isinstance(nodes, np.ndarray) and nodes.dtype == np.int64
+        keys = cast(Array, nodes) if is_keys else read_nodes(nodes, self.description)
+        keys = keys[:, None] if keys.ndim == 1 else keys
+        if not keys.size or (keys.shape[1] > 1) != pairs:
+            raise QueryError(
+                "give rows that each have a source and its candidates" if pairs else "give a list of nodes"
+            )
+        return self._table.index.find(keys)
 
     def _times(self, time: Time, queries: int) -> Array:
-        if isinstance(time, np.ndarray):
-            return time
-        asked = self.newest + self.description.clock.step if time is None else _microseconds(time)
-        return np.full(queries, max(asked, self.newest + 1))
+        if not isinstance(time, np.ndarray):
+            asked = self.newest + self.description.clock.step if time is None else read_time(time)
+            return np.full(queries, max(asked, self.newest + 1))
+        if time.shape != (queries,) or time.dtype != np.int64:  # Compiled code would take them unchecked.
+            raise QueryError("an array of times must have whole microseconds, as int64, and one for each query")
+        return time
 
     def _link_scores(self, view: View) -> Tensor:
         return self._predictor.link(view).double().sigmoid()
@@ -253,17 +265,3 @@ class CachedGraphState(GraphState):
         super().__init__(predictor, window)
         self.cache = RecordCache(self._table)
         self.updates_read_neighbours = bool(predictor.memory.reach)
-
-
-def _microseconds(time: str | float | datetime) -> int:
-    return parse_time(time.isoformat() if isinstance(time, datetime) else time)
-
-
-def _as_read(event: Row) -> Row:
-    """An event with its time in microseconds, and its ids and label as text."""
-    texts = {key: _text(event[key]) for key in ("src", "dst", "label") if event.get(key) is not None}
-    return {**event, **texts, "time": _microseconds(event["time"])}
-
-
-def _text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -3,6 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from sqlalchemy import Connection
+
+from app.sql import jobs, versions
+from app.sql.head import read_head
+from app.training_requests import task_settings
+from model.config import grouped
 from model.description import ModelDescription
 from model.events import DEFAULT_TASK
 from model.tasks.classes.examples import FEWEST_CASES
@@ -33,7 +39,28 @@ def lost_abilities(
                 lost = {each for each in lost if counts.get(each, 0) >= 2 * FEWEST_CASES}
             if lost:
                 yield f"it lacks the classes {sorted(lost)}{for_task}"
+            if name == serving.main_task and new.main_task not in (name, None):
+                yield f"a query that names no task would be answered by {new.main_task!r}, and no longer by {name!r}"
+        elif name in removed:
+            continue
         elif name in new.untrained_tasks:
             yield f"it has no classifier{for_task}, as {new.untrained_tasks[name]}"
-        elif name not in removed:
+        else:
             yield f"it lacks the task {name!r}"
+
+
+def undone_work(connection: Connection, job: jobs.Job, new: ModelDescription, base: str | None) -> Iterator[str]:
+    """What activating would undo of a version that has taken over since the job was asked for.
+
+    `base` is the version whose memory a job for one task has kept.
+    """
+    current = read_head(connection).version
+    if base and base != current:
+        yield f"it keeps the links and the other tasks of {base}, and not those of {current}"
+    elif current and "tasks_before" in job.request:
+        theirs, ours = task_settings(connection), grouped(new.config.settings())["tasks"]
+        has_own_tasks = len(theirs) > 1 or "retrained_task" in versions.get(connection, current).metrics
+        before = job.request["tasks_before"]
+        undone = [name for name in {*theirs, *before} if theirs.get(name) not in (before.get(name), ours.get(name))]
+        if has_own_tasks and undone:
+            yield f"{current} has changed the settings of {', '.join(sorted(undone))} meanwhile: train again"

@@ -29,10 +29,10 @@ from model.files import load_model
 from model.predictor import Predictor
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.one_task import train_one_task
-from model.training.pipeline import train
+from model.training.pipeline import TrainedModel, train
 from model.training.ranks import agreed
 from workers.progress import JobCallback
-from workers.publish import Serving, publish
+from workers.publish import publish
 from workers.supervisor import RETRY
 
 log = structlog.get_logger()
@@ -42,32 +42,47 @@ def attempt(settings: Settings, database: Database, number: int, lease: Lease, *
     storage = Storage.of(settings)
     with database.read() as connection:
         job, serving_name = jobs.get(connection, number), agreed(read_head(connection).version)
-    callback = JobCallback(database, storage, job, lease) if leads else TrainingCallback()
-    config, serving = Config.of(**job.request["config"]), _serving_model(storage, serving_name)
-
-    def read_log() -> Dataset:
-        return read_dataset(
-            database, job.offset, note=lambda done: callback.on_progress(Progress("reading the log", done=done))
-        )
-
-    if task := job.request.get("task"):
-        # It builds on the version that serves now, so that two such jobs in a row do not undo each other.
-        with database.read() as connection:
-            version = versions.get(connection, job.request["base"] or serving_name or "")
-        base = storage.load_model(version.version, load_model)
-        config = replace(base.config, data=config.data, trainer=config.trainer).with_task(task, config.tasks[task])
-        trained = train_one_task(read_log(), config, task, base, version.metrics, serving=serving, callback=callback)
-        if version.pretrained:
-            with contextlib.suppress(DamagedError):  # Only a later `--mode finetune` needs it.
-                trained = replace(trained, pretrained=storage.load_model(version.version, load_model, pretrained=True))
+    # A job for one task builds on the version that serves now, so that two of them in a row do not undo each other.
+    base = (job.request["base"] or serving_name) if job.request.get("task") else None
+    callback = JobCallback(database, storage, job, lease, base) if leads else TrainingCallback()
+    serving = _serving_model(storage, serving_name)
+    if base:
+        trained = _train_one_task(database, storage, job, base, serving, callback)
     else:
-        source = _pretrained_model(storage, job.request["encoder"])
-        trained = train(read_log(), config, source=source, serving=serving, callback=callback)
+        source, config = _pretrained_model(storage, job.request["encoder"]), Config.of(**job.request["config"])
+        trained = train(
+            _read_log(database, job, None, callback), config, source=source, serving=serving, callback=callback
+        )
     if leads:
         callback.on_progress(Progress("publishing"))
-        publish(
-            settings, database, job, lease, trained, Serving(serving_name, serving.description if serving else None)
-        )
+        publish(settings, database, job, lease, trained, serving.description if serving else None, base)
+
+
+def _read_log(database: Database, job: jobs.Job, features: set[str] | None, callback: TrainingCallback) -> Dataset:
+    def show(done: float) -> None:
+        callback.on_progress(Progress("reading the log", done=done))
+
+    return read_dataset(database, job.offset, features, show)
+
+
+def _train_one_task(
+    database: Database,
+    storage: Storage,
+    job: jobs.Job,
+    base: str,
+    serving: Predictor | None,
+    callback: TrainingCallback,
+) -> TrainedModel:
+    with database.read() as connection:
+        version = versions.get(connection, base)
+    kept, asked, task = storage.load_model(base, load_model), Config.of(**job.request["config"]), job.request["task"]
+    config = replace(kept.config, data=asked.data, trainer=asked.trainer).with_task(task, asked.tasks[task])
+    log = _read_log(database, job, kept.description.features.names, callback)
+    trained = train_one_task(log, config, task, kept, version.metrics, serving=serving, callback=callback)
+    if version.pretrained:
+        with contextlib.suppress(DamagedError):  # Only a later `--mode finetune` needs it.
+            return replace(trained, pretrained=storage.load_model(base, load_model, pretrained=True))
+    return trained
 
 
 def _serving_model(storage: Storage, name: str | None) -> Predictor | None:

@@ -24,10 +24,14 @@ MOST_POINTS = 400
 
 
 class JobCallback(TrainingCallback):
-    def __init__(self, database: Database, storage: Storage, job: jobs.Job, lease: Lease) -> None:
+    def __init__(
+        self, database: Database, storage: Storage, job: jobs.Job, lease: Lease, base: str | None = None
+    ) -> None:
         self.database, self.storage, self.job, self.lease = database, storage, job, lease
         self.losses: list[dict[str, Any]] = job.losses or []
         self.written, self.stage = 0.0, ""
+        # Saved epochs count only for the log that they were trained on, and for any version that the job builds on.
+        self.trained_on = f"{job.offset}-{job.erasures}-{base or 'new'}"
 
     def on_progress(self, progress: Progress) -> None:
         if progress.stage == self.stage and progress.done < 1 and time.monotonic() < self.written + PAUSE_SECONDS:
@@ -45,8 +49,7 @@ class JobCallback(TrainingCallback):
                 raise LeaseLostError("the job was cancelled")
 
     def _file(self, stage: str) -> UPath:
-        # Epochs count only for the log that they were trained on.
-        return self.storage.job_folder(self.job.id) / f"{self.job.offset}-{self.job.erasures}-{stage}.safetensors"
+        return self.storage.job_folder(self.job.id) / f"{self.trained_on}-{stage}.safetensors"
 
     def save_epoch(self, stage: str, serialise: Callable[[], bytes]) -> None:
         self.storage.write(

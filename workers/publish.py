@@ -2,7 +2,6 @@
 
 import contextlib
 from dataclasses import asdict
-from typing import NamedTuple
 
 from app.errors import UnavailableError
 from app.events.expected import Expected
@@ -18,30 +17,32 @@ from app.storage import Storage
 from model.description import ModelDescription
 from model.files import dump_model
 from model.training.pipeline import TrainedModel
-from workers.gate import lost_abilities, worse_figures
+from workers.gate import lost_abilities, undone_work, worse_figures
 
 
-class Serving(NamedTuple):
-    """The version that served as the job began."""
-
-    version: str | None
-    model: ModelDescription | None  # It is also None if the version's file is damaged.
-
-
-def _objections(database: Database, job: jobs.Job, trained: TrainedModel, serving: Serving) -> list[str]:
+def _objections(
+    database: Database, job: jobs.Job, trained: TrainedModel, serving: ModelDescription | None
+) -> list[str]:
     if job.request["activate"] == "never":
         return ["that was not asked for"]
-    if job.request["activate"] == "always" or not serving.model:
+    if job.request["activate"] == "always" or not serving:
         return []
     with database.read(LONG) as connection:
-        labels = count_by_task(connection) if serving.model.tasks else {}
-    lost = lost_abilities(trained.predictor.description, serving.model, labels, job.request.get("removed", ()))
+        labels = count_by_task(connection) if serving.tasks else {}
+    lost = lost_abilities(trained.predictor.description, serving, labels, job.request.get("removed", ()))
     return [*worse_figures(trained.report["comparison"]), *lost]
 
 
 def publish(
-    settings: Settings, database: Database, job: jobs.Job, lease: Lease, trained: TrainedModel, serving: Serving
+    settings: Settings,
+    database: Database,
+    job: jobs.Job,
+    lease: Lease,
+    trained: TrainedModel,
+    serving: ModelDescription | None,
+    base: str | None,
 ) -> None:
+    """`serving` is the model that served as the job began, and `base` any version whose memory the job kept."""
     storage, model = Storage.of(settings), trained.predictor.description
     with database.write() as connection:
         name = f"v{next_number(connection, 'last_version')}"
@@ -66,8 +67,8 @@ def publish(
                 pretrained=trained.pretrained is not None,
                 snapshot=snapshot.name if head.erasures == job.erasures else None,
             )
-            if job.request.get("task") and job.request["activate"] == "auto" and head.version != serving.version:
-                objections.append(f"it keeps the memory of an earlier version, and {head.version} has taken over since")
+            if job.request["activate"] == "auto":
+                objections += undone_work(connection, job, model, base)
             if not objections:
                 versions.activate(connection, name)
             note = f"{name} is kept but not activated: {'; '.join(objections)}" if objections else None

@@ -72,8 +72,10 @@ class Body(Generic[T]):
         self.adapter: TypeAdapter[T] = TypeAdapter(kind)
         self.examples, self.required = for_body(examples), required
 
-    async def __call__(self, request: Request) -> T:
+    async def read(self, request: Request) -> T:
         return self.validate(await read_body(request) or (b"" if self.required else b"{}"))
+
+    __call__ = read
 
     def validate(self, body: bytes) -> T:
         return self.adapter.validate_json(body)

@@ -9,44 +9,45 @@ from app.api import examples
 from app.api.bodies import NDJSON, OneOrMany, media_type
 from app.api.parameters import AllowGap, DryRun, QueryTask, TheService
 from app.events.schema import Event, Label, PostedLabel
-from app.serving.ingest import IngestOptions, Stored
+from app.serving.ingest import IngestOptions, IngestResult
 from app.sql.database import LONG
 
 router = APIRouter(tags=["events"])
 
-PARTLY: dict[int | str, dict[str, Any]] = {
-    207: {"model": Stored, "description": "Some were rejected, and the rest stored"}
+PARTLY_STORED: dict[int | str, dict[str, Any]] = {
+    207: {"model": IngestResult, "description": "Some were rejected, and the rest stored"}
 }
 EVENTS: OneOrMany[Event] = OneOrMany(Event, examples.EVENTS, stream=examples.STREAM)
 LABELS: OneOrMany[PostedLabel] = OneOrMany(Label, examples.LABELS)
 
 
-def _status(stored: Stored, dry_run: bool) -> int:
+def _status(stored: IngestResult, dry_run: bool) -> int:
     return 207 if stored["rejected"] and not dry_run else 200
 
 
-@router.post("/events", responses=PARTLY, openapi_extra=EVENTS.openapi())
+@router.post("/events", responses=PARTLY_STORED, openapi_extra=EVENTS.openapi())
 async def post_events(
     service: TheService, request: Request, response: Response, dry_run: DryRun = False, allow_gap: AllowGap = False
-) -> Stored:
+) -> IngestResult:
     """Store events durably and apply them. JSON is all or nothing. NDJSON may be of any length, and skips bad lines."""
     options = IngestOptions(allow_gap, dry_run)
     if media_type(request) == NDJSON:
         stored = await service.ingest.stream(request.stream(), options)
     else:
-        stored = await service.ingest.events(await EVENTS(request), options)
+        events = await EVENTS.read(request)
+        stored = await service.ingest.events(events, options)
     response.status_code = _status(stored, dry_run)
     return stored
 
 
-@router.post("/labels", responses=PARTLY, openapi_extra=LABELS.openapi())
+@router.post("/labels", responses=PARTLY_STORED, openapi_extra=LABELS.openapi())
 async def post_labels(
     service: TheService,
     labels: Annotated[list[PostedLabel], Depends(LABELS)],
     response: Response,
     dry_run: DryRun = False,
     allow_gap: AllowGap = False,
-) -> Stored:
+) -> IngestResult:
     """Store labels that became known later. One for the same task and event, or node and time, is a correction."""
     stored = await service.ingest.labels(labels, IngestOptions(allow_gap, dry_run))
     response.status_code = _status(stored, dry_run)

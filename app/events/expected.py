@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 from app import limits
 from app.errors import InvalidError
 from app.events.values import SPACES, loosely, near_miss
+from model.errors import QueryError
 from model.events import DEFAULT_TASK
+from model.label_routing import label_task
 from model.numbers import FLAGS, is_missing, read_number
 
 if TYPE_CHECKING:  # It imports Numba, which most commands can do without.
@@ -30,15 +32,12 @@ class Expected:
 
     @classmethod
     def of(cls, model: "ModelDescription") -> Self:
-        features, config = model.features, model.config
-        awaiting = {
-            name: None if config.tasks[name].churn else config.label_source(name) for name in model.untrained_tasks
-        }
+        features = model.features
         return cls(
             numbers=[name for name in features.numbers if name not in features.texts],
             texts=list(features.texts),
             classes=[name for task in model.tasks.values() for name in task.classes],
-            tasks=awaiting | {name: task.labels_from for name, task in model.tasks.items()},
+            tasks=model.label_sources,
         )
 
     @cached_property
@@ -47,18 +46,11 @@ class Expected:
         return set(filter(None, self.tasks.values()))
 
     def label_task(self, named: str | None) -> str | None:
-        """The task under which the log keeps a label that names this one. None stands for `default`.
-
-        A label that names none is meant for `default`, or else for the one task that takes labels. Raises InvalidError.
-        """
-        if named is not None:
-            task = self.tasks.get(named) or named
-        elif not self.label_sources or DEFAULT_TASK in self.label_sources:
-            task = DEFAULT_TASK
-        elif len(self.label_sources) == 1:
-            (task,) = self.label_sources
-        else:
-            raise InvalidError(f"task: several take labels, so name one of {', '.join(sorted(self.label_sources))}")
+        """The task under which the log keeps a label that names this one, with None for `default`."""
+        try:
+            task = label_task(self.tasks, named)
+        except QueryError as error:
+            raise InvalidError(str(error)) from None
         return None if task == DEFAULT_TASK else task
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 
 from app.errors import InvalidError
 from model.ids import ITEM, USER
@@ -13,6 +13,7 @@ Stored = Callable[[Role, set[str]], set[str]]  # Which of these values the log h
 
 SPACES = " \t\r\n\u00a0"
 PLACEHOLDERS = ("", "null", "nan", "n/a", "#n/a", "\\n")
+MANY = 10
 # Every value that is read as anything but itself matches this, so a file need only look at those.
 SUSPECT = r"(?i)[.,]0+($|\|)|e\+\d|^(null|nan|na|#?n/a|\\n|true|false)$"
 
@@ -26,6 +27,16 @@ WHOLE_CLASS = re.compile(r"^(-?\d+)[.,]0+$")
 def is_odd(text: str) -> bool:
     """Whether an id might be read as anything but itself. It is far quicker than reading it."""
     return ".0" in text or "+" in text or text != text.strip(SPACES) or text.lower() in PLACEHOLDERS
+
+
+def any_odd(texts: Collection[str]) -> bool:
+    """Whether any of these ids is odd. With many, one look at them all for an odd character is quicker."""
+    if len(texts) < MANY:
+        return any(map(is_odd, texts))
+    joined = "\0".join(texts)
+    if any(mark in joined for mark in (".0", "+", *SPACES)):
+        return any(map(is_odd, texts))
+    return not set(PLACEHOLDERS).isdisjoint(joined.lower().split("\0"))
 
 
 def read_id(text: str) -> str | None:
@@ -49,8 +60,10 @@ def read_class(text: str) -> str | None:
     return text.lower() if text.lower() in FLAGS else WHOLE_CLASS.sub(r"\1", text)
 
 
-def readings(role: Role, texts: Iterable[str], stored: Stored) -> dict[str, str | ValueError | None]:
+def readings(role: Role, texts: Collection[str], stored: Stored) -> dict[str, str | ValueError | None]:
     """What each text means, for those that do not simply mean themselves. One that is stored already does."""
+    if role != "label" and not any_odd(texts):
+        return {}
     read, changed = read_class if role == "label" else read_id, dict[str, str | ValueError | None]()
     for text in texts if role == "label" else filter(is_odd, texts):
         try:

@@ -89,22 +89,22 @@ class RedisBuild(Build):
         self.store.redis.refuse_if_down()
         self.graph.cache.shrink_to(self.capacity)
         # The one writer has no need to ask where the records stand, but it must still notice that Redis is gone.
-        confirmed = time.monotonic() < min(self.sole_writer_until, self.heard + TRUSTED_SECONDS)
+        position_is_current = time.monotonic() < min(self.sole_writer_until, self.heard + TRUSTED_SECONDS)
         for _ in range(MOST_READS):
             missing = self.graph.cache.missing(keys, neighbours)
             if len(missing):
-                confirmed = await self._read_records(np.unique(missing)) or confirmed
-                continue
-            if confirmed:
+                position_is_current |= await self._read_records(np.unique(missing))
+            elif position_is_current:
                 return
-            before, confirmed = self.position, True
-            await self._follow(await self.store.position())
-            if self.position == before:
-                return
+            else:
+                before, position_is_current = self.position, True
+                await self._follow(await self.store.position())
+                if self.position == before:
+                    return
         raise UnavailableError("node memory is changing too fast to be read; try again")
 
     async def _read_records(self, keys: Array) -> bool:
-        """Returns False if the read met a write."""
+        """Read records into the cache, along with the position that they stand at. False if it met a write."""
         if not (found := await self.store.read(keys)):
             await asyncio.sleep(0.002)
             return False

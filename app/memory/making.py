@@ -2,6 +2,8 @@
 
 import asyncio
 
+from sqlalchemy import Connection
+
 from app.memory import snapshots
 from app.memory.builds import Build, BuildName, RedisBuild
 from app.memory.models import LoadedModels
@@ -9,7 +11,7 @@ from app.memory.redis_client import RedisClient, RedisFullError, no_room
 from app.memory.store import RECORDS_A_COMMAND, UNREAD, Position, RedisStore, drop_builds, hash_names
 from app.settings import Settings
 from app.sql.async_database import AsyncDatabase
-from app.sql.head import Head, next_number
+from app.sql.head import Head, next_number, read_head
 from app.storage import Storage
 from model.events import NOTHING
 from model.inference import GraphState
@@ -36,14 +38,17 @@ class BuildMaker:
             snapshots.restore, self.database.blocking, self.storage, head.version, model, in_order=in_order
         )
         position = Position(restored.offset, restored.graph.newest, restored.live)
-        number = await self.database.write(lambda connection: next_number(connection, "last_build"))
+
+        def take_number(connection: Connection) -> tuple[int, str | None]:
+            """Another process may have switched builds during the restore, so the one to spare is read only now."""
+            return next_number(connection, "last_build"), read_head(connection).build
+
+        number, serving = await self.database.write(take_number)
         name = BuildName(head.version, restored.erasures, number)
         if not self.redis:
             return Build(name, restored.graph, position, restored.ordered)
         build = self._in_redis(head, name, model, position, restored.ordered)
-        await drop_builds(
-            self.redis, head.deployment, number, keep=BuildName.of(head.build).number if head.build else None
-        )
+        await drop_builds(self.redis, head.deployment, number, keep=BuildName.of(serving).number if serving else None)
         await _fill(build, restored.graph, epoch)
         return build
 

@@ -44,7 +44,7 @@ class Rebuilder:
                 self.reorder.note_rebuilt()
 
     async def _catch_up(self, build: Build, epoch: int) -> None:
-        while await self.updater.step(build, epoch):
+        while await self.updater.apply_next_slice(build, epoch):
             pass
 
     async def _switch_to(self, build: Build, epoch: int) -> None:

@@ -35,24 +35,24 @@ class Updater:
         """Say that the log has grown, so that the next step need not wait for a poll."""
         self._woken.set()
 
-    async def tail(self) -> None:
+    async def run_once(self) -> None:
         """One turn of its loop: apply the next slice of the log, or else wait a moment for one."""
         self._woken.clear()
         build, epoch, is_behind = self.state.build, self.lease.epoch, False
         if build and epoch is not None and build is not self.unsound:
             with self.lease.until_lost():
-                is_behind = await self._tail(build, epoch)
+                is_behind = await self._check_and_apply(build, epoch)
         if not is_behind:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
                     await self._woken.wait()
 
-    async def _tail(self, build: Build, epoch: int) -> bool:
+    async def _check_and_apply(self, build: Build, epoch: int) -> bool:
         try:
             await self._drop_erased(build)
             await self._audit(build, epoch)
             build.sole_writer_until = self.lease.sure_until
-            is_behind = await self.step(build, epoch)
+            is_behind = await self.apply_next_slice(build, epoch)
             self._failing = self.unsound = None
             return is_behind
         except BaseException as error:
@@ -78,7 +78,7 @@ class Updater:
                     await build.take_over(epoch)
             self._audited_at, self._audited_epoch = time.monotonic(), epoch
 
-    async def step(self, build: Build, epoch: int) -> bool:
+    async def apply_next_slice(self, build: Build, epoch: int) -> bool:
         """Apply the next slice of the log to a build. Returns whether there is more."""
         start, newest, _ = build.position
 
@@ -93,8 +93,10 @@ class Updater:
         if change is None:
             return False
         async with build.lock:
-            if build.position.offset != start or build.retired:
-                return not build.retired
+            if build.retired:
+                return False
+            if build.position.offset != start:  # It has moved meanwhile, so the slice must be read again.
+                return True
             await self.accuracy.sample(build, change.entries.events)
             await build.apply(
                 change, start, Position(min(head.offset, start + WINDOW), change.newest, head.live), epoch

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from app.events.values import Role, is_odd, readings, required
+from app.events.values import Role, any_odd, readings, required
 from app.memory.state import ServingState
 from app.sql.spelling import stored_as_written
 
 
 async def read_ids(state: ServingState, role: Role, texts: Sequence[str]) -> list[str]:
     """The log is asked only about an id that is oddly written, such as " a1 "."""
-    if not any(map(is_odd, texts)):
+    if not any_odd(texts):
         return list(texts)
     ids = state.head.ids
     found = await state.database.read(

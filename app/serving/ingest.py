@@ -27,7 +27,7 @@ class Rejection(TypedDict):
     error: str
 
 
-class Stored(TypedDict):
+class IngestResult(TypedDict):
     accepted: int
     duplicates: int
     rejected: list[Rejection]
@@ -37,7 +37,7 @@ class Stored(TypedDict):
     dry_run: NotRequired[bool]
     erased: NotRequired[int]  # left out, as they are from before their node was erased
     unknown_features: NotRequired[list[str]]  # stored, but not read by the serving version
-    unknown_tasks: NotRequired[list[str]]  # Their labels are stored, but the serving version has no such task.
+    unknown_tasks: NotRequired[list[str]]  # Their labels are stored, but no serving task learns from them.
 
 
 class IngestOptions(NamedTuple):
@@ -68,8 +68,10 @@ class Ingest:
             return (await self._commit([batch], commit=False))[0]
         return await self.commits.submit(batch, len(batch.events))
 
-    async def _stored(self, receipt: Receipt, rejected: list[Rejection], total: int, options: IngestOptions) -> Stored:
-        stored = Stored(
+    async def _stored(
+        self, receipt: Receipt, rejected: list[Rejection], total: int, options: IngestOptions
+    ) -> IngestResult:
+        stored = IngestResult(
             accepted=receipt.accepted,
             duplicates=receipt.duplicates,
             rejected=rejected[: limits.REJECTIONS_LISTED],
@@ -87,11 +89,11 @@ class Ingest:
             stored["unknown_tasks"] = sorted(receipt.unknown_tasks)[: limits.FEATURES]
         return stored
 
-    async def _with_refusals(self, receipt: Receipt, options: IngestOptions) -> Stored:
+    async def _with_refusals(self, receipt: Receipt, options: IngestOptions) -> IngestResult:
         rejected = [Rejection(line=position + 1, error=str(error)) for position, error in receipt.refused]
         return await self._stored(receipt, rejected, len(rejected), options)
 
-    async def events(self, events: Sequence[Event], options: IngestOptions) -> Stored:
+    async def events(self, events: Sequence[Event], options: IngestOptions) -> IngestResult:
         """All or nothing. A dry run lists what would be refused."""
         receipt = await self._append(Batch(events, allow_gap=options.allow_gap), options)
         if receipt.refused and not options.dry_run:
@@ -100,7 +102,7 @@ class Ingest:
             raise type(error)(f"{which}{error}. Nothing was stored")
         return await self._with_refusals(receipt, options)
 
-    async def stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> Stored:
+    async def stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> IngestResult:
         """NDJSON. Open streams have a limit of their own, so that they cannot crowd out other requests."""
         if self.streams >= limits.STREAMS_AT_ONCE:
             raise OverloadedError(f"{limits.STREAMS_AT_ONCE} streams are open already; try again shortly, or send JSON")
@@ -110,7 +112,7 @@ class Ingest:
         finally:
             self.streams -= 1
 
-    async def _stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> Stored:
+    async def _stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> IngestResult:
         """Each chunk's lines are stored before the next is read, and a bad line is skipped alone."""
         total, refused, next_line = Receipt(offset=self.state.head.offset), 0, 1
         rejected: list[Rejection] = []
@@ -140,7 +142,7 @@ class Ingest:
 
         return await self.state.database.write(append, commit=commit)
 
-    async def labels(self, labels: Sequence[PostedLabel], options: IngestOptions) -> Stored:
+    async def labels(self, labels: Sequence[PostedLabel], options: IngestOptions) -> IngestResult:
         if options.dry_run:
             (receipt,) = await self._commit_labels([(labels, options)], commit=False)
         else:

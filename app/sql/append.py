@@ -15,11 +15,11 @@ from app.events.expected import same_features
 from app.events.schema import TEXT_KEYS, Event
 from app.events.times import TOLERANCE, is_live, now
 from app.sql import claims, held, tombstones
-from app.sql.database import insert_rows
+from app.sql.allowed_times import AllowedTimes
 from app.sql.head import Head, change_head, lock_head
+from app.sql.inserting import insert_columns
 from app.sql.intake import EVENT_ROLES, Intake
 from app.sql.nodes import note_nodes, rows_among
-from app.sql.reach import Reach
 from app.sql.tables import events
 from app.sql.vocabulary import words_in
 from model.ids import IdSpace, node_keys
@@ -104,59 +104,57 @@ class _Appender:
 
     def __init__(self, connection: Connection, head: Head, arriving: list[Event]) -> None:
         self.connection, self.head, self.now = connection, head, now()
-        self.intake, self.reach = Intake(connection, head, arriving, EVENT_ROLES), Reach(connection, head)
+        self.intake, self.allowed = Intake(connection, head, arriving, EVENT_ROLES), AllowedTimes(connection, head)
         changed = self.intake.changes.get("id", {})
         ids = {changed.get(name, name) for event in arriving if (name := event.get("id")) is not None}
-        named = [name for name in ids if isinstance(name, str)]
-        self.stored = {row.id: row for row in rows_among(connection, DIGESTS, events.c.id, named)}
-        self.taken: dict[str, Arrival] = {}  # by id, in this transaction
-        self.rows: list[tuple[Any, ...]] = []
-        self.kept: list[Event] = []
+        readable = [name for name in ids if isinstance(name, str)]
+        self.in_log = {row.id: row for row in rows_among(connection, DIGESTS, events.c.id, readable)}
+        self.in_transaction: dict[str, Arrival] = {}  # by id
+        self.kept: list[Arrival] = []
+        self.imports: list[int | None] = []  # for each that is kept
 
     def take(self, batch: Batch) -> Receipt:
-        receipt, repeated, fresh = Receipt(), list[int](), dict[str, Arrival]()
+        """Judge one request, and keep what is to be stored of it."""
         known_words = set(self.intake.vocabulary.known)
-        arrivals = []
-        for position, written in enumerate(batch.events):
-            try:
-                arrival = self._read(position, written, fresh, repeated)
-            except (InvalidError, ConflictError) as error:
-                receipt.refused.append((position, error))
-                continue
-            if arrival:
-                arrivals.append(arrival)
-            else:
-                receipt.duplicates += 1
-        arrivals = self._within_reach(self._not_erased(arrivals, receipt), batch, receipt)
+        receipt, arrivals, imported_before = self._sort_out(batch)
+        arrivals = self._within_allowed_times(self._not_erased(arrivals, receipt), batch, receipt)
         if batch.atomic and receipt.refused:
             self.intake.vocabulary.known = known_words
         else:
-            claims.add(self.connection, batch.imported, repeated)
+            claims.add(self.connection, batch.imported, imported_before)
             self._keep(arrivals, batch, receipt)
         receipt.refused.sort(key=lambda refusal: refusal[0])
         receipt.offset = self.head.offset
         return receipt
 
-    def _read(self, position: int, written: Event, fresh: dict[str, Arrival], repeated: list[int]) -> Arrival | None:
-        """None for a duplicate. One that an import added goes into `repeated`."""
-        time = self.now if (given := written.get("time")) is None else given
-        if written.get("id") is None:
-            return Arrival(position, self.intake.event(written), time, None)
-        name: str = self.intake.values({"id": written["id"]}, ())["id"]
-        digest = digest_of(written, self.intake.ids)
-        if stored := self.stored.get(name):
-            if stored.digest != digest and not self._means_the_same(self.intake.event(written), stored.offset):
-                raise id_taken(name)
-            if stored.imported is not None:
-                repeated.append(stored.offset)
-            return None
-        arrival = Arrival(position, self.intake.event(written), time, digest)
-        if not (earlier := self.taken.get(name) or fresh.get(name)):
-            fresh[name] = arrival
-            return arrival
-        if earlier.digest != digest and earlier.event != arrival.event:
-            raise id_taken(name)
-        return None
+    def _sort_out(self, batch: Batch) -> tuple[Receipt, list[Arrival], list[int]]:
+        """Returns the refusals and duplicates, the new events, and the offsets of duplicates that an import added."""
+        receipt, arrivals, imported_before = Receipt(), list[Arrival](), list[int]()
+        in_batch: dict[str, Arrival] = {}
+        for position, written in enumerate(batch.events):
+            time = self.now if (given := written.get("time")) is None else given
+            try:
+                if written.get("id") is None:
+                    arrivals.append(Arrival(position, self.intake.event(written), time, None))
+                    continue
+                name, digest = self.intake.values({"id": written["id"]}, ())["id"], digest_of(written, self.intake.ids)
+                if stored := self.in_log.get(name):
+                    if stored.digest != digest and not self._means_the_same(self.intake.event(written), stored.offset):
+                        raise id_taken(name)
+                    if stored.imported is not None:
+                        imported_before.append(stored.offset)
+                else:
+                    arrival = Arrival(position, self.intake.event(written), time, digest)
+                    if not (earlier := self.in_transaction.get(name) or in_batch.get(name)):
+                        in_batch[name] = arrival
+                        arrivals.append(arrival)
+                        continue
+                    if earlier.digest != digest and earlier.event != arrival.event:
+                        raise id_taken(name)
+                receipt.duplicates += 1
+            except (InvalidError, ConflictError) as error:
+                receipt.refused.append((position, error))
+        return receipt, arrivals, imported_before
 
     def _means_the_same(self, event: Event, offset: int) -> bool:
         """Whether an event is a stored one that was written another way, such as in a file."""
@@ -168,29 +166,31 @@ class _Appender:
         return same_facts and same_features(ours, theirs) and same_features(theirs, ours)
 
     def _not_erased(self, arrivals: list[Arrival], receipt: Receipt) -> list[Arrival]:
+        if self.head.erased_until is None:
+            return arrivals
         meetings = ((arrival.event["src"], arrival.event["dst"] or "", arrival.time) for arrival in arrivals)
         erased = tombstones.erased_among(self.connection, self.head, meetings)
         receipt.erased = len(erased)
         return [arrival for at, arrival in enumerate(arrivals) if at not in erased] if erased else arrivals
 
-    def _within_reach(self, arrivals: list[Arrival], batch: Batch, receipt: Receipt) -> list[Arrival]:
+    def _within_allowed_times(self, arrivals: list[Arrival], batch: Batch, receipt: Receipt) -> list[Arrival]:
         """Until a version serves, history may come in any order. Only an event of the present is then judged."""
         if batch.allow_gap or (self.head.version is None and self.head.events < FEWEST):
             return arrivals
-        earliest, latest = self.reach.bounds(np.array([arrival.time for arrival in arrivals], np.int64))
+        earliest, latest = self.allowed.bounds(np.array([arrival.time for arrival in arrivals], np.int64))
         if (earliest, latest) == (EARLIEST, LATEST):
             return arrivals
         kept = []
         for arrival in arrivals:
             judged = self.head.version is not None or is_live(arrival.time, self.now)
             if judged and not earliest <= arrival.time <= latest:
-                receipt.refused.append((arrival.position, self.reach.too_far(arrival.time)))
+                receipt.refused.append((arrival.position, self.allowed.too_far(arrival.time)))
             else:
                 kept.append(arrival)
         return kept
 
     def _keep(self, arrivals: list[Arrival], batch: Batch, receipt: Receipt) -> None:
-        head, names = self.head, set[str]()
+        head, features, tasks = self.head, set[str](), set[str | None]()
         for arrival in arrivals:
             _, event, time, digest = arrival
             head.offset += 1
@@ -199,36 +199,46 @@ class _Appender:
             elif time < head.newest:
                 head.late = head.offset
                 head.backfilled = head.offset if time < head.newest - TOLERANCE else head.backfilled
-            if (name := event.get("id")) is not None:
-                self.taken[name] = arrival
-            packed = None
-            if features := event.get("features"):
-                packed = to_json(features).decode()
-                names.update(features)
-            texts = map(event.get, TEXT_KEYS)
-            self.rows.append(
-                (head.offset, event["src"], event["dst"], time, name, digest, packed, batch.imported, *texts)
-            )
-        self.kept += [arrival.event for arrival in arrivals]
-        receipt.accepted = len(arrivals)
-        if names and head.version:
-            receipt.unknown_features = names - self.intake.expected.features
-        receipt.unknown_tasks = self.intake.unknown_tasks({arrival.event.get("task") for arrival in arrivals})
+            if digest is not None:
+                self.in_transaction[event["id"] or ""] = arrival
+            if given := event.get("features"):
+                features.update(given)
+            if "task" in event:
+                tasks.add(event["task"])
+        self.kept += arrivals
+        self.imports += [batch.imported] * len(arrivals)
+        receipt.accepted, receipt.unknown_tasks = len(arrivals), self.intake.unknown_tasks(tasks)
+        if features and head.version:
+            receipt.unknown_features = features - self.intake.expected.features
 
     def store(self) -> int:
-        """Returns how many held labels found their events."""
+        """Write all that was kept. Returns how many held labels have found their events again."""
         connection, head = self.connection, self.head
-        if not self.rows:
+        if not self.kept:
             return 0
-        offsets, sources, destinations, *columns = zip(*self.rows, strict=True)
-        keys = note_ends(connection, sources, destinations)
-        ends = (map(keys.__getitem__, sources), map(keys.__getitem__, destinations))
-        insert_rows(connection, events, list(zip(offsets, *ends, *columns, strict=True)))
+        _, kept, times, digests = zip(*self.kept, strict=True)
+        sources, destinations = [event["src"] for event in kept], [event["dst"] for event in kept]
+        keys, given = note_ends(connection, sources, destinations), set().union(*kept)
+        columns: dict[str, Sequence[Any]] = {
+            "offset": list(range(head.offset - len(kept) + 1, head.offset + 1)),
+            "src": list(map(keys.__getitem__, sources)),
+            "dst": list(map(keys.__getitem__, destinations)),
+            "time": times,
+            "digest": digests,
+            "imported": self.imports,
+            **{key: [event.get(key) for event in kept] for key in ("id", *TEXT_KEYS) if key in given},
+        }
+        if "features" in given:
+            columns["features"] = [
+                to_json(each).decode() if (each := event.get("features")) else None for event in kept
+            ]
+        insert_columns(connection, events, columns)
         if self.intake.has_new_words:
-            self.intake.vocabulary.save({word for event in self.kept for word in words_in(event)})
-        by_id = {name: arrival.event["src"] for name, arrival in self.taken.items()} if head.held else {}
+            self.intake.vocabulary.save({word for event in kept for word in words_in(event)})
+
+        by_id = {name: arrival.event["src"] for name, arrival in self.in_transaction.items()} if head.held else {}
         restored = held.restore(connection, head, by_id) if by_id else 0
-        counts = {"offset": head.offset + restored, "events": head.events + len(offsets), "held": head.held - restored}
+        counts = {"offset": head.offset + restored, "events": head.events + len(kept), "held": head.held - restored}
         order = {"newest": head.newest, "live": head.live, "late": head.late, "backfilled": head.backfilled}
         change_head(connection, **counts, **order, bipartite=head.bipartite)
         return restored
@@ -236,7 +246,7 @@ class _Appender:
 
 def note_ends(connection: Connection, sources: Sequence[str], destinations: Sequence[str]) -> dict[str, int]:
     """Store the ids of events' nodes, and return their keys."""
-    distinct = dict.fromkeys(sources, False) | dict.fromkeys(destinations, True)
-    keys = dict(zip(distinct, node_keys(distinct).tolist(), strict=True))
-    note_nodes(connection, list(zip(keys.values(), distinct, distinct.values(), strict=True)))
-    return keys
+    is_destination = dict.fromkeys(sources, False) | dict.fromkeys(destinations, True)
+    keys = node_keys(is_destination).tolist()
+    note_nodes(connection, keys, list(is_destination), list(is_destination.values()))
+    return dict(zip(is_destination, keys, strict=True))

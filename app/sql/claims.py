@@ -9,7 +9,10 @@ from app.sql.tables import claims, events, held_labels, labels
 
 
 def add(connection: Connection, imported: int | None, offsets: Collection[int]) -> None:
-    """What came over HTTP belongs to no import from then on. Offsets are kept as runs, as files overlap in runs."""
+    """Record that an import, or else a request, also had these entries.
+
+    What came over HTTP belongs to no import from then on. Offsets are kept as runs, as files overlap in runs.
+    """
     if not offsets:
         return
     ordered = np.unique(np.array(list(offsets)))
@@ -21,8 +24,8 @@ def add(connection: Connection, imported: int | None, offsets: Collection[int]) 
         connection.execute(insert(claims), rows)
 
 
-def follow(connection: Connection, old: int, new: int) -> None:
-    """An entry has moved to another offset."""
+def copy_to_new_offset(connection: Connection, old: int, new: int) -> None:
+    """Give an entry that has moved the claims that it had."""
     theirs = select(claims.c.importer, literal(new), literal(new)).where(claims.c.first <= old, claims.c.last >= old)
     connection.execute(insert(claims).from_select(list(claims.c), theirs))
 
@@ -35,6 +38,7 @@ def release(connection: Connection, number: int) -> None:
 
 
 def _hand_over(connection: Connection, runs: list[dict[str, int | None]], owner: int | None) -> None:
+    """Give each run's entries to its importer. Only those of `owner` move, or with None those of any import."""
     for table in (events, labels, held_labels):
         owned = table.c.imported.is_not(None) if owner is None else table.c.imported == owner
         within = table.c.offset.between(bindparam("first"), bindparam("last"))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from app.sql.database import insert_rows
 from app.sql.head import lock_head, read_head
+from app.sql.inserting import insert_rows
 from app.sql.jobs import OPEN
 from app.sql.tables import events, jobs, labels, leases, metadata, nodes
 
@@ -27,7 +27,7 @@ def copy_tables(source: Connection, target: Connection, show: Callable[[str, flo
             for done, rows in enumerate(result.partitions()):
                 show(f"copying {table.name}", done * ROWS_AT_ONCE / total * (table is events))
                 if table in (events, labels, nodes):
-                    insert_rows(target, table, list(map(tuple, rows)))
+                    insert_rows(target, table, rows)
                 else:
                     target.execute(insert(table), [row._asdict() for row in rows])
     target.execute(update(jobs).where(jobs.c.state.in_(OPEN)).values(state="cancelled"))

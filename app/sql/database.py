@@ -1,16 +1,13 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
-import functools
-import itertools
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import filelock
-from sqlalchemy import URL, Connection, Engine, Table
+from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -148,36 +145,3 @@ class Database:
 
 def _first_line(error: object) -> str:
     return str(error).partition("\n")[0]
-
-
-@functools.cache
-def _with_columns(table: Table) -> str:
-    """Migrations add columns at the end, so the database's order may differ from the table's."""
-    names = ", ".join(f'"{column.name}"' for column in table.c)
-    return f"{table.name} ({names})"
-
-
-def sqlite_insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], ending: str = "") -> None:
-    """Insert many rows a statement. sqlite3 gives up the GIL at each step, and under load waits long to get it back."""
-    marks, start = f"({', '.join('?' * len(table.c))})", 0
-    while start < len(rows):
-        count = min(2 ** ((len(rows) - start).bit_length() - 1), 512)  # With few sizes, the statements stay cached.
-        values = tuple(itertools.chain.from_iterable(rows[start : start + count]))
-        connection.exec_driver_sql(
-            f"INSERT INTO {_with_columns(table)} VALUES {','.join([marks] * count)}{ending}", values
-        )
-        start += count
-
-
-def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Whole rows, in the table's column order, by each database's fastest path."""
-    if connection.dialect.name == "sqlite" or not rows:
-        sqlite_insert(connection, table, rows)
-        return
-    driver: Any = connection.connection.driver_connection
-    try:
-        with driver.cursor() as cursor, cursor.copy(f"COPY {_with_columns(table)} FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
-    except driver.OperationalError as error:
-        raise OperationalError("COPY", None, error) from error

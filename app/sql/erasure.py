@@ -40,17 +40,17 @@ def erase_node(connection: Connection, name: str) -> Removed:
         connection.execute(insert(erased).values(erasure=head.erasures + 1, key=key))
     its_events = (events.c.src == key) | (events.c.dst == key)
     newest = connection.scalar(select(func.max(events.c.time)).where(events.c.time > (moment := now()), its_events))
-    for form in _forms_to_bar(connection, node):
+    for form in _ids_to_tombstone(connection, node):
         tombstones.add(connection, head, form, newest or moment)
     removed = _remove(connection, head, its_events, (labels.c.node == key) | (labels.c.partner == key))
     return removed | {"labels": removed["labels"] + waiting}
 
 
-def _forms_to_bar(connection: Connection, node: str) -> set[str]:
+def _ids_to_tombstone(connection: Connection, node: str) -> set[str]:
     """Every id that the same row of a file could be read as later, less those that are other nodes today."""
     reading = readings("node", [node], nothing_stored).get(node)
     forms = other_forms(node) | (other_forms(reading) if isinstance(reading, str) else set())
-    return forms - set(names(connection, node_keys(forms).tolist()).values()) | {node}
+    return (forms - set(names(connection, node_keys(forms).tolist()).values())) | {node}
 
 
 def undo_import(connection: Connection, number: int) -> Removed:
@@ -86,15 +86,15 @@ def _drop_held(connection: Connection, head: Head, which: ColumnElement[bool]) -
 
 
 def _remove(
-    connection: Connection, head: Head, of_events: ColumnElement[bool], of_labels: ColumnElement[bool]
+    connection: Connection, head: Head, event_filter: ColumnElement[bool], label_filter: ColumnElement[bool]
 ) -> Removed:
     """Any other labels on these events are held, in case the events come again."""
-    words = vocabulary.words_of(connection, of_events, of_labels)
-    ends = (select(events.c.src).where(of_events), select(events.c.dst).where(of_events))
-    touched = connection.scalars(union(*ends, select(labels.c.node).where(of_labels))).all()
-    removed = Removed(events=0, labels=connection.execute(delete(labels).where(of_labels)).rowcount)
-    kept_aside = held.hold(connection, of_events)
-    removed["events"] = connection.execute(delete(events).where(of_events)).rowcount
+    words = vocabulary.words_of(connection, event_filter, label_filter)
+    ends = (select(events.c.src).where(event_filter), select(events.c.dst).where(event_filter))
+    touched = connection.scalars(union(*ends, select(labels.c.node).where(label_filter))).all()
+    removed = Removed(events=0, labels=connection.execute(delete(labels).where(label_filter)).rowcount)
+    kept_aside = held.hold(connection, event_filter)
+    removed["events"] = connection.execute(delete(events).where(event_filter)).rowcount
 
     left = head.events - removed["events"]
     change_head(connection, events=left, labels=head.labels - removed["labels"], held=head.held + kept_aside)
@@ -126,7 +126,7 @@ def reshape(connection: Connection, head: Head, *, bipartite: bool, no_dst: bool
     for old, name in connection.execute(delete(nodes).returning(nodes.c.key, nodes.c.id)).all():
         renamed = TWO_KINDS.source(name) if bipartite else without_prefix(name)
         key = node_key(renamed)
-        note_nodes(connection, [(key, renamed, False)])
+        note_nodes(connection, [key], [renamed], [False])
         connection.execute(update(labels).where(labels.c.node == old).values(node=key, partner=key))
     note_rewrite(connection, head, (), set())
 

@@ -19,6 +19,10 @@ MOST_RETRIES = 40  # after passing faults, which covers at least five minutes of
 
 Job = Row[Any]
 
+BY_STATE = select(jobs.c.state, func.count()).group_by(jobs.c.state)
+RETRIES = select(func.sum(jobs.c.retries))
+UNFINISHED = select(jobs.c.id).where(jobs.c.state.in_(OPEN)).order_by(jobs.c.id)
+
 
 def enqueue(connection: Connection, request: dict[str, Any]) -> Job:
     """The same request joins a job that has yet to start, or one that is training on the log as it is now."""
@@ -49,11 +53,11 @@ def newest(connection: Connection, count: int) -> list[Job]:
 
 
 def count_by_state(connection: Connection) -> dict[str, int]:
-    return dict(connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state)).all())
+    return dict(connection.execute(BY_STATE).all())
 
 
 def count_retries(connection: Connection) -> int:
-    return int(connection.scalar(select(func.sum(jobs.c.retries))) or 0)
+    return int(connection.scalar(RETRIES) or 0)
 
 
 def trainer_report(connection: Connection) -> dict[str, Any] | None:
@@ -67,7 +71,7 @@ def trainer_report(connection: Connection) -> dict[str, Any] | None:
 
 
 def unfinished(connection: Connection) -> list[int]:
-    return list(connection.scalars(select(jobs.c.id).where(jobs.c.state.in_(OPEN)).order_by(jobs.c.id)))
+    return list(connection.scalars(UNFINISHED))
 
 
 def claimable(connection: Connection) -> list[int]:

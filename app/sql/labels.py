@@ -10,13 +10,13 @@ from app.errors import InvalidError, NotFoundError
 from app.events.schema import PostedLabel
 from app.events.times import now
 from app.sql import claims, tombstones
+from app.sql.allowed_times import AllowedTimes
 from app.sql.append import Receipt
-from app.sql.database import insert_rows
 from app.sql.head import Head, change_head, lock_head
+from app.sql.inserting import insert_rows
 from app.sql.intake import LABEL_ROLES, Intake
 from app.sql.nodes import names, rows_among
-from app.sql.reach import Reach
-from app.sql.tables import events, labels
+from app.sql.tables import LabelRow, events, labels
 from app.sql.vocabulary import Word, words_in
 from model.ids import node_keys
 from model.times import EARLIEST
@@ -56,7 +56,7 @@ def append_labels(
     present = names(connection, set(keys))
     history = _history(connection, list(by_id.values()), set(present))
 
-    rows: list[tuple[object, ...]] = []
+    rows: list[LabelRow] = []
     repeated, words = [], set[Word]()
     for (position, label), key in zip(read.items(), keys, strict=True):
         name, time, known, task = label.get("event"), label.get("time"), label.get("known"), label.get("task")
@@ -79,27 +79,15 @@ def append_labels(
             receipt.duplicates += 1
             if same.offset and same.imported not in (None, imported):
                 repeated.append(same.offset)
-            # A repeat of an event's own label is stored too if an import is involved, since that can be undone.
-            if same.offset or (imported is None and same.imported is None):
+            # A repeat of an event's own label needs a row too if an import is involved, since that can be undone.
+            needs_own_row = same.offset is None and (imported is not None or same.imported is not None)
+            if not needs_own_row:
                 continue
         else:
             receipt.accepted += 1
         offset, known = head.offset + len(rows) + 1, arrival if known is None and imported is None else known
         replaces = earlier[-1].value if earlier else None
-        rows.append(
-            (
-                offset,
-                subject.node,
-                subject.time,
-                subject.event,
-                partner,
-                label["label"],
-                known,
-                replaces,
-                imported,
-                task,
-            )
-        )
+        rows.append(LabelRow(offset, *subject, partner, label["label"], known, replaces, imported))
         earlier.append(Earlier(label["label"], known, offset, imported))
         words.update(words_in(label))
     insert_rows(connection, labels, rows)
@@ -126,27 +114,26 @@ def _usable(
     connection: Connection, head: Head, intake: Intake, posted: Sequence[PostedLabel], receipt: Receipt, allow_gap: bool
 ) -> dict[int, PostedLabel]:
     """By position, the labels as they are read, with full ids. The receipt takes note of the others."""
-    reach, read = Reach(connection, head), dict[int, PostedLabel]()
+    allowed, read = AllowedTimes(connection, head), dict[int, PostedLabel]()
     times = np.array([time for label in posted if (time := label.get("time")) is not None], np.int64)
-    earliest = EARLIEST if allow_gap else reach.bounds(times)[0]
+    earliest = EARLIEST if allow_gap else allowed.bounds(times)[0]
     for position, written in enumerate(posted):
         try:
             label: PostedLabel = intake.values(written, ())
             task = intake.expected.label_task(label.get("task"))
             if (time := label.get("time")) is not None and time < earliest:
-                raise reach.too_far(time)
+                raise allowed.too_far(time)
         except InvalidError as error:
             receipt.refused.append((position, error))
             continue
         node = label.get("node")
         read[position] = {**label, "node": node and head.ids.source(node), "task": task}
-    dated = [
-        (at, label.get("node") or "", time) for at, label in read.items() if (time := label.get("time")) is not None
-    ]
-    erased = tombstones.erased_among(connection, head, [(node, node, time) for _, node, time in dated])
+    dated = [position for position, label in read.items() if label.get("time") is not None]
+    about = ((read[position].get("node") or "", read[position].get("time") or 0) for position in dated)
+    erased = tombstones.erased_among(connection, head, ((node, node, time) for node, time in about))
     receipt.erased = len(erased)
     for at in erased:
-        del read[dated[at][0]]
+        del read[dated[at]]
     return read
 
 

@@ -1,9 +1,10 @@
 """Fenced leases, timed by the database's clock. Each new holder gets a higher epoch."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, insert, literal_column, select, update
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, bindparam, insert, literal_column, select, update
 
 from app.sql.head import lock_head
 from app.sql.tables import leases
@@ -22,6 +23,13 @@ class LeaseLostError(Exception):
 
 def _clock(connection: Connection) -> ColumnElement[int]:
     return literal_column(CLOCKS[connection.dialect.name], BigInteger)
+
+
+@functools.cache
+def _if_held(dialect: str) -> Select[Any]:
+    """The report of a lease that has not expired. It is built once, since it is asked for many times a second."""
+    now = literal_column(CLOCKS[dialect], BigInteger)
+    return select(leases.c.report).where(leases.c.name == bindparam("name"), leases.c.expires > now)
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Lease:
 
 
 def is_held(connection: Connection, name: str) -> bool:
-    return bool(connection.scalar(select(leases.c.expires > _clock(connection)).where(leases.c.name == name)))
+    return connection.execute(_if_held(connection.dialect.name), {"name": name}).first() is not None
 
 
 def take(connection: Connection, name: str, seconds: float, report: Any = None) -> Lease | None:
@@ -73,6 +81,4 @@ def announce(connection: Connection, name: str, seconds: float, report: Any) -> 
 
 def holder_report(connection: Connection, name: str) -> Any:
     """None if nobody holds the lease."""
-    return connection.scalar(
-        select(leases.c.report).where(leases.c.name == name, leases.c.expires > _clock(connection))
-    )
+    return connection.scalar(_if_held(connection.dialect.name), {"name": name})

@@ -34,8 +34,8 @@ def event_pages(connection: Connection, task: str) -> Iterator[tuple[float, Even
         yield start / head.offset, connection.execute(query.where(offset > start, offset <= start + PAGE)).all()
 
 
-def events_at_an_end(connection: Connection, node: int | None, oldest: bool, count: int) -> EventRows:
-    """Each has the label of the task that it was last labelled in."""
+def newest_or_oldest_events(connection: Connection, node: int | None, oldest: bool, count: int) -> EventRows:
+    """The events at one end of the log, each with its label in the task that it was last labelled in."""
     newest_label = (
         select(func.coalesce(labels.c.task, DEFAULT_TASK)).where(*ON_THE_EVENT).order_by(labels.c.offset.desc())
     )

@@ -25,9 +25,8 @@ _event, _label = events.c, labels.c
 EVENT_COLUMNS = [_event[name] for name in ("offset", "src", "dst", "time", "features", *TEXT_KEYS)]
 IN_SLICE = (_event.offset > bindparam("start"), _event.offset <= bindparam("end"))
 EVENTS = select(*EVENT_COLUMNS).where(*IN_SLICE).order_by(_event.offset)
-# SQLite hands over one JSON value many times faster than a row for each event. Only a window can state its order.
-_as_json = func.json_group_array(func.json_array(*EVENT_COLUMNS)).over(order_by=_event.offset, rows=(None, None))
-EVENTS_AS_JSON = select(_as_json).where(*IN_SLICE).limit(1)
+# SQLite hands over a JSON array for each column many times faster than a row for each event.
+EVENTS_AS_JSON = select(*map(func.json_group_array, EVENT_COLUMNS)).where(*IN_SLICE)
 
 ALL_LABELS = select(*(_label[column.name] for column in fields(Labels)))
 LABELS = ALL_LABELS.where(_label.offset > bindparam("start"), _label.offset <= bindparam("end")).order_by(_label.offset)
@@ -63,13 +62,9 @@ class LogSlice(NamedTuple):
 def read_slice(connection: Connection, start: int, end: int, features: Collection[str]) -> LogSlice:
     """Read the entries after the offset `start`, up to and including `end`."""
     bounds = {"start": start, "end": end}
-    if connection.dialect.name == "sqlite":
-        rows = from_json(connection.scalar(EVENTS_AS_JSON, bounds) or "[]")
-    else:
-        rows = connection.execute(EVENTS, bounds).all()
-    offset, src, dst, time, packed, *text_columns = zip(*rows, strict=True) if rows else [()] * len(EVENT_COLUMNS)
+    offset, src, dst, time, packed, *text_columns = _event_columns(connection, bounds)
     offsets, src, dst, time = np.array([offset, src, dst, time], np.int64)
-    values = from_json(f"[{','.join(text or 'null' for text in packed)}]") if any(packed) else [None] * len(rows)
+    values = from_json(f"[{','.join(text or 'null' for text in packed)}]") if any(packed) else [None] * len(offset)
     texts = dict(zip(TEXT_KEYS, text_columns, strict=True))
     classes, tasks = texts.pop("label"), texts.pop("task")
     read = Events(src, dst, time, *feature_columns(values, features), tag_columns(texts))
@@ -77,13 +72,22 @@ def read_slice(connection: Connection, start: int, end: int, features: Collectio
     found = labels_with(read, classes, tasks)
     if len(found):
         found = replace(found, event=offsets[found.event])
-    later = connection.execute(LABELS, bounds).all() if len(rows) < end - start else ()
+    later = connection.execute(LABELS, bounds).all() if len(offset) < end - start else ()
     if later:
         found = Labels.join([found, _labels(later)])
     known = set(features)
     return LogSlice(
-        read, found, offsets, len(rows) + len(later), sum(not known.issuperset(each) for each in values if each)
+        read, found, offsets, len(offset) + len(later), sum(not known.issuperset(each) for each in values if each)
     )
+
+
+def _event_columns(connection: Connection, bounds: dict[str, int]) -> Sequence[Sequence[Any]]:
+    if connection.dialect.name == "sqlite":
+        columns = list(map(from_json, connection.execute(EVENTS_AS_JSON, bounds).one()))
+        offsets, *_ = columns
+        if offsets == sorted(offsets):  # An aggregate follows the table's order, though SQLite does not promise that.
+            return columns
+    return list(zip(*connection.execute(EVENTS, bounds), strict=True)) or [()] * len(EVENT_COLUMNS)
 
 
 def _labels(rows: Sequence[Sequence[Any]]) -> Labels:

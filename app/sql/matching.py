@@ -9,7 +9,7 @@ from sqlalchemy import Column, Connection, select
 
 from app.events.expected import same_features
 from app.events.schema import Event
-from app.sql import tombstones
+from app.sql import tombstones, versions
 from app.sql.head import Head
 from app.sql.nodes import rows_among
 from app.sql.tables import events
@@ -36,7 +36,7 @@ class Match(NamedTuple):
         return self.stored.id is not None and self.stored.id == self.event.get("id")
 
 
-class Sorted(NamedTuple):
+class MatchResult(NamedTuple):
     new: list[Event]
     same: list[Match]
     differing: list[Match]
@@ -52,9 +52,13 @@ class Matcher:
         self._unmatched: dict[Meeting, list[Stored]] = {}  # A run of equal times may go on into the next chunk.
         self._read_through: int | None = None
 
-    def sort(self, connection: Connection, chunk: Sequence[Event]) -> Sorted:
+    def match(self, connection: Connection, chunk: Sequence[Event]) -> MatchResult:
         if not self.head.events and self.head.erased_until is None:
-            return Sorted(list(chunk), [], [], 0)
+            return MatchResult(list(chunk), [], [], 0)
+        if chunk and "task" in chunk[0]:  # A label may be kept under another task than the one that it names.
+            expected = versions.expected(connection, self.head.version)
+            for event in chunk:
+                event["task"] = event["task"] and (expected.label_task(event["task"]) or DEFAULT_TASK)
         ids = self.head.ids
         named = [(*ids.ends(event), event["time"] or 0) for event in chunk]
         erased = tombstones.erased_among(connection, self.head, ((a, b, time - self.shift) for a, b, time in named))
@@ -63,10 +67,10 @@ class Matcher:
         if not self.by_id_only:
             self._read_candidates(connection, {event["time"] or 0 for event in chunk if event.get("id") not in by_id})
         if not by_id and not self._unmatched:
-            return Sorted([event for at, event in enumerate(chunk) if at not in erased], [], [], len(erased))
+            return MatchResult([event for at, event in enumerate(chunk) if at not in erased], [], [], len(erased))
 
         ends = node_keys(name for src, dst, _ in named for name in (src, dst)).reshape(-1, 2).tolist()
-        result, left = Sorted([], [], [], len(erased)), []
+        result, inexact = MatchResult([], [], [], len(erased)), []
         for at, (event, (src, dst)) in enumerate(zip(chunk, ends, strict=True)):
             meeting = (src, dst, event["time"] or 0)
             if at in erased:
@@ -77,12 +81,12 @@ class Matcher:
             elif stored := self._take(meeting, event, exactly=True):
                 result.same.append(Match(event, stored))
             else:
-                left.append((meeting, event))
-        given: set[str] = set()
-        for meeting, event in left:  # Equal rows have had first choice.
-            if event.get("id") not in given and (stored := self._take(meeting, event, exactly=False)):
+                inexact.append((meeting, event))
+        ids_used: set[str] = set()
+        for meeting, event in inexact:  # Equal rows have had first choice.
+            if event.get("id") not in ids_used and (stored := self._take(meeting, event, exactly=False)):
                 result.differing.append(Match(event, stored))
-                given.update(filter(None, [event.get("id")]))
+                ids_used.update(filter(None, [event.get("id")]))
             else:
                 result.new.append(event)
         return result
@@ -92,8 +96,10 @@ class Matcher:
         return sorted(row for row in rows if row.offset <= self.head.offset)
 
     def _read_candidates(self, connection: Connection, times: set[int]) -> None:
-        carried = {meeting: rows for meeting, rows in self._unmatched.items() if meeting[2] == self._read_through}
-        self._unmatched = defaultdict(list, carried)
+        from_last_chunk = {
+            meeting: rows for meeting, rows in self._unmatched.items() if meeting[2] == self._read_through
+        }
+        self._unmatched = defaultdict(list, from_last_chunk)
         wanted = {time for time in times - {self._read_through} if time <= (self.head.newest or 0)}
         for row in self._earlier(connection, events.c.time, wanted):
             self._unmatched[row.src, row.dst, row.time].append(row)

@@ -23,7 +23,7 @@ from sqlalchemy import (
     update,
 )
 
-from app.sql.database import sqlite_insert
+from app.sql.inserting import sqlite_insert
 from app.sql.tables import events, labels, nodes
 from model.events import Array
 
@@ -58,11 +58,13 @@ def _among(query: Select[*tuple[Any, ...]], column: ColumnElement[Any], dialect:
     return query.where(column == any_(bindparam("among", type_=ARRAY(column.type))))
 
 
-def note_nodes(connection: Connection, rows: Sequence[tuple[int, str, bool]]) -> None:
-    if rows and connection.dialect.name == "sqlite":
-        sqlite_insert(connection, nodes, rows, ON_CONFLICT)
-    elif rows:
-        connection.exec_driver_sql(POSTGRESQL_UPSERT + ON_CONFLICT, tuple(map(list, zip(*rows, strict=True))))
+def note_nodes(connection: Connection, keys: list[int], ids: list[str], are_destinations: list[bool]) -> None:
+    if keys and connection.dialect.name == "sqlite":
+        sqlite_insert(
+            connection, nodes, {"key": keys, "id": ids, "destination": list(map(int, are_destinations))}, ON_CONFLICT
+        )
+    elif keys:
+        connection.exec_driver_sql(POSTGRESQL_UPSERT + ON_CONFLICT, (keys, ids, are_destinations))
 
 
 def names(connection: Connection, keys: Collection[int]) -> dict[int, str]:

@@ -1,4 +1,4 @@
-"""Which labels stand, and which each of them replaces."""
+"""Finds the label that stands for each subject after any corrections, and the label that each one replaces."""
 
 from collections import Counter, defaultdict
 
@@ -17,13 +17,13 @@ SAME_SUBJECT = (
 ON_THE_EVENT = (labels.c.node == events.c.src, labels.c.time == events.c.time, labels.c.event == events.c.offset)
 OF_ITS_TASK = labels.c.task.is_not_distinct_from(events.c.task)
 
-STANDS = ~select(1).where(*SAME_SUBJECT, _other.c.offset > labels.c.offset).correlate(labels).exists()
+IS_CURRENT = ~select(1).where(*SAME_SUBJECT, _other.c.offset > labels.c.offset).correlate(labels).exists()
 UNCORRECTED = ~select(1).where(*ON_THE_EVENT, OF_ITS_TASK).correlate(events).exists()
 
 
 def count_by_task(connection: Connection) -> dict[str, Counter[str]]:
     """For each task and class, the labels that stand, whether they came with their events or later."""
-    later = select(labels.c.task, labels.c.value).where(STANDS)
+    later = select(labels.c.task, labels.c.value).where(IS_CURRENT)
     with_events = select(events.c.task, events.c.label).where(events.c.label.is_not(None), UNCORRECTED)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for query in (later, with_events):

@@ -1,6 +1,6 @@
 """The schema. Times are microseconds since 1970, and nodes are the 64-bit keys that `nodes` names."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
 
@@ -176,3 +176,18 @@ leases = Table(
     required("expires"),
     Column("report", JSON),  # what the holder wants other processes to know
 )
+
+
+class LabelRow(NamedTuple):
+    """A row of `labels`."""
+
+    offset: int
+    node: int
+    time: int
+    event: int | None
+    task: str | None
+    partner: int
+    value: str
+    known: int | None
+    replaces: str | None
+    imported: int | None

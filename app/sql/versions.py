@@ -13,6 +13,7 @@ from app.sql.tables import versions
 Version = Row[Any]
 
 SERVED = select(versions.c.version).where(versions.c.activated.is_not(None)).order_by(versions.c.activated.desc())
+METRICS = select(versions.c.metrics).where(versions.c.version == bindparam("name"))
 EXPECTED = select(versions.c.expected).where(versions.c.version == bindparam("name"))
 
 
@@ -45,7 +46,7 @@ def forget(connection: Connection, name: str) -> None:
 
 
 def test_auc(connection: Connection, name: str | None) -> float | None:
-    metrics = connection.scalar(select(versions.c.metrics).where(versions.c.version == name)) or {}
+    metrics = connection.scalar(METRICS, {"name": name}) or {}
     return metrics.get("link", {}).get("auc")  # type: ignore[no-any-return]
 
 

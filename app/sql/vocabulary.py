@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 from app.events.schema import TEXT_KEYS
 from app.events.values import loosely
 from app.sql.nodes import rows_among
-from app.sql.standing import STANDS, UNCORRECTED
+from app.sql.standing import IS_CURRENT, UNCORRECTED
 from app.sql.tables import events, held_labels, labels, vocabulary
 
 Kind = str  # one of an event's TEXT_KEYS, "features", or "category" for a feature that a file gave as text
@@ -71,15 +71,17 @@ def _any(connection: Connection, *conditions: ColumnElement[bool]) -> bool:
 
 
 def _class_stands(connection: Connection, name: str) -> bool:
-    return _any(connection, (labels.c.value == name) & STANDS, (events.c.label == name) & UNCORRECTED)
+    return _any(connection, (labels.c.value == name) & IS_CURRENT, (events.c.label == name) & UNCORRECTED)
 
 
-def words_of(connection: Connection, of_events: ColumnElement[bool], of_labels: ColumnElement[bool]) -> set[Word]:
+def words_of(connection: Connection, event_filter: ColumnElement[bool], label_filter: ColumnElement[bool]) -> set[Word]:
     """The words in the events and the labels that meet these conditions."""
     words: set[Word] = set()
-    for label in connection.execute(select(labels.c.value.label("label"), labels.c.task).where(of_labels).distinct()):
+    for label in connection.execute(
+        select(labels.c.value.label("label"), labels.c.task).where(label_filter).distinct()
+    ):
         words.update(words_in(label._asdict()))
-    query = select(events.c.features, *(events.c[key] for key in TEXT_KEYS)).where(of_events)
+    query = select(events.c.features, *(events.c[key] for key in TEXT_KEYS)).where(event_filter)
     for event in connection.execute(query, execution_options={"yield_per": 10_000}):
         words.update(words_in(event._asdict() | {"features": from_json(event.features or "null")}))
     return words

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from model.events import Array
+
 
 class Cell(nn.Module):
     """Makes a node's new state from a message. `place` is the message's number within its aggregator interval."""
@@ -17,6 +19,17 @@ class GruCell(Cell):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.size, self.cell = width, nn.GRUCell(inputs, width)
+        self._transposed: list[Array] = []
+
+    def transposed_weights(self) -> list[Array]:
+        """The weights as `gru_chain` takes them. Those of a frozen model are prepared only once."""
+        cell, is_frozen = self.cell, not self.cell.weight_ih.requires_grad
+        if is_frozen and self._transposed:
+            return self._transposed
+        parts = (cell.weight_ih.T, cell.bias_ih, cell.weight_hh.T, cell.bias_hh)
+        weights = [part.detach().contiguous().numpy() for part in parts]
+        self._transposed = weights if is_frozen else []
+        return weights
 
     def forward(self, message: Tensor, state: Tensor, place: Tensor) -> Tensor:
         return self.cell.forward(message, state)

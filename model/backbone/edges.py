@@ -4,3 +4,6 @@ from model.clock import GAP_INPUTS
 
 ROLE, PRESENT = GAP_INPUTS, GAP_INPUTS + 1  # the columns after φ
 EDGE_INPUTS = GAP_INPUTS + 2
+
+# A memory step reads the state of its own node, then of the partner, and then of any of the partner's neighbours.
+OWN, PARTNER, FIRST_NEIGHBOUR = 0, 1, 2

@@ -5,6 +5,7 @@ A busy node makes hundreds of levels of a few steps each, and there torch's cost
 
 import numpy as np
 
+from model.backbone.edges import OWN, PARTNER
 from model.compiled import kernel
 from model.events import Array
 
@@ -50,7 +51,7 @@ def gru_chain(
     reset, update, fresh = given[:width], given[width : 2 * width], given[2 * width :]
     held_fresh = held[2 * width :]
     for s in range(len(reads)):
-        own, partner = reads[s, 0], reads[s, 1]
+        own, partner = reads[s, OWN], reads[s, PARTNER]
         for j in range(3 * width):
             given[j], held[j] = b_input[j], b_hidden[j]
         _accumulate(given, states, partner, w_input, 0, width)

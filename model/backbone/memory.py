@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from model.backbone.cells import CELLS, Aggregated, Cell, GruCell
-from model.backbone.edges import EDGE_INPUTS
+from model.backbone.edges import EDGE_INPUTS, FIRST_NEIGHBOUR, OWN, PARTNER
 from model.backbone.gru_chain import gru_chain
 from model.backbone.messages import CONTEXT, MESSAGES, IdentityMessage
 from model.config import NetworkConfig
@@ -52,12 +52,12 @@ class Memory(nn.Module):
 
     def context(self, steps: StepInputs) -> Tensor:
         """The part of each message that does not depend on memory: [S, CONTEXT]."""
-        context = self.timing(steps.edges[:, 0]) + self.vector(steps.vector)
+        context = self.timing(steps.edges[:, OWN]) + self.vector(steps.vector)
         return context + steps.features @ self.features if len(self.features) else context
 
     def forward(self, read: Tensor, context: Tensor, edges: Tensor, place: Tensor) -> Tensor:
         """From the states that each step reads, [S, 2 + reach, size], make the new cell states, [S, cell.size]."""
-        own, partner, neighbours = read[:, 0], read[:, 1], read[:, 2:]
+        own, partner, neighbours = read[:, OWN], read[:, PARTNER], read[:, FIRST_NEIGHBOUR:]
         tokens = torch.cat([neighbours[..., : self.width], edges[:, 1:]], dim=2) if self.reach else None
         message = self.message.forward(own[:, : self.width], partner[:, : self.width], context, tokens)
         return self.cell.forward(message, own[:, : self.cell.size], place)
@@ -67,9 +67,7 @@ class Memory(nn.Module):
         context = self.context(steps)
         states[: len(reads), self.cell.size :] = steps.features
         if states.is_cpu and isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
-            gru = self.cell.cell
-            arrays = (states, reads, context, gru.weight_ih.T, gru.bias_ih, gru.weight_hh.T, gru.bias_hh)
-            gru_chain(*(array.detach().contiguous().numpy() for array in arrays))
+            gru_chain(states.numpy(), reads.numpy(), context.numpy(), *self.cell.transposed_weights())
             return
         sizes = np.diff(level_ends, prepend=0).tolist()
         columns = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])

@@ -30,7 +30,7 @@ class Meeting(NamedTuple):
 
     role: int  # AS_SOURCE or AS_DESTINATION
     time: int  # A late event counts as simultaneous with the node's newest.
-    slot: int  # the partner's place in the node's list of partners
+    entry: int  # the partner's place in the node's list of partners
     is_new: bool  # whether the partner is only now joining that list
 
 
@@ -107,3 +107,9 @@ class InputBlock:
     class_inputs: Reader | None = None  # `out` has one struct. Classifiers read these.
     wanted: Callable[[Config], bool] = with_traces  # whether a new version has the block
     for_task: Callable[[TaskConfig], bool] | None = None  # With this, each task that wants the block has its own.
+
+    def __post_init__(self) -> None:
+        if self.for_task and (self.node_inputs or self.pair_inputs):
+            raise TypeError(f"{self.name}: a block of one task can have only class inputs, as all tasks see the others")
+        if self.note_label and not self.for_task:
+            raise TypeError(f"{self.name}: labels belong to a task, so note_label needs for_task")

@@ -34,7 +34,7 @@ HISTORY = np.dtype(
         ("count_as", "f4", len(ROLES)),
         # These describe its newest events, newest first.
         ("recent_gap", "f4", RECENT),  # the time since the event before
-        ("recent_partner", "u1", RECENT),  # a slot in the list of partners
+        ("recent_partner", "u1", RECENT),  # an entry in the list of partners
         ("recent_role", "u1", RECENT),
     ],
     align=True,
@@ -48,10 +48,10 @@ def listed_partners(node: Struct) -> int:
 
 @kernel
 def find_partner(node: Struct, key: int) -> int:
-    """The partner's slot in the node's list, or -1."""
+    """The partner's entry in the node's list, or -1."""
     found = -1
-    for slot in range(PARTNERS):  # With no early exit, this loop is vectorised.
-        found = max(found, slot if node.partner_key[slot] == key else -1)
+    for entry in range(PARTNERS):  # With no early exit, this loop is vectorised.
+        found = max(found, entry if node.partner_key[entry] == key else -1)
     return found if found < node.distinct else -1
 
 
@@ -69,7 +69,7 @@ def place_in_interval(node: Struct, time: int, clock: Struct) -> int:
 
 
 @kernel
-def _free_slot(node: Struct) -> int:
+def _free_entry(node: Struct) -> int:
     if node.distinct < PARTNERS:
         return node.distinct
     in_use = 0  # a bit for each partner of the recent events, who must stay even when all times are equal
@@ -77,36 +77,36 @@ def _free_slot(node: Struct) -> int:
         in_use |= 1 << node.recent_partner[back]
     oldest, oldest_time = 0, np.iinfo(np.int64).max
     for step in range(PARTNERS):
-        slot = (node.distinct + step) % PARTNERS
-        if node.partner_last[slot] < oldest_time and not in_use & (1 << slot):
-            oldest, oldest_time = slot, node.partner_last[slot]
+        entry = (node.distinct + step) % PARTNERS
+        if node.partner_last[entry] < oldest_time and not in_use & (1 << entry):
+            oldest, oldest_time = entry, node.partner_last[entry]
     return oldest
 
 
 @kernel
 def meeting_of(node: Struct, partner: Struct, role: int, time: int) -> Meeting:
-    slot = find_partner(node, partner.key)
-    is_new = slot < 0
-    return Meeting(role, max(time, node.last) if node.count else time, _free_slot(node) if is_new else slot, is_new)
+    entry = find_partner(node, partner.key)
+    is_new = entry < 0
+    return Meeting(role, max(time, node.last) if node.count else time, _free_entry(node) if is_new else entry, is_new)
 
 
 @kernel
 def note_meeting(node: Struct, partner: Struct, meeting: Meeting, clock: Struct) -> None:
-    role, time, slot, is_new = meeting
+    role, time, entry, is_new = meeting
     if node.count == 0:
         node.first = node.last = time
     if is_new:
         node.distinct = min(node.distinct + 1, MOST_COUNTED)
-        node.partner_key[slot] = partner.key
-        node.partner_count[slot, AS_DESTINATION] = node.partner_count[slot, AS_SOURCE] = 0
-    node.partner_last[slot] = time
-    node.partner_count[slot, role] = min(node.partner_count[slot, role] + 1, MOST_MEETINGS)
+        node.partner_key[entry] = partner.key
+        node.partner_count[entry, AS_DESTINATION] = node.partner_count[entry, AS_SOURCE] = 0
+    node.partner_last[entry] = time
+    node.partner_count[entry, role] = min(node.partner_count[entry, role] + 1, MOST_MEETINGS)
 
     for back in range(RECENT - 1, 0, -1):
         node.recent_partner[back] = node.recent_partner[back - 1]
         node.recent_role[back] = node.recent_role[back - 1]
         node.recent_gap[back] = node.recent_gap[back - 1]
-    node.recent_partner[0], node.recent_role[0], node.recent_gap[0] = slot, role, time - node.last
+    node.recent_partner[0], node.recent_role[0], node.recent_gap[0] = entry, role, time - node.last
 
     node.in_interval = place_in_interval(node, time, clock)
     node.count += 1

@@ -19,8 +19,11 @@ TASK_MARK = ":"  # A block that belongs to one task is listed as in label_counts
 
 
 def _registered() -> dict[str, InputBlock]:
-    blocks = (importlib.import_module(module).BLOCK for module in registry.BLOCKS)
-    return {block.name: block for block in blocks}
+    blocks = [importlib.import_module(module).BLOCK for module in registry.BLOCKS]
+    by_name = {block.name: block for block in blocks}
+    if len(by_name) < len(blocks):
+        raise TypeError("two input blocks have the same name")
+    return by_name
 
 
 def shared_blocks(config: Config) -> list[str]:

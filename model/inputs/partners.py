@@ -13,7 +13,7 @@ OCCASION = 64  # the heat of one occasion
 MOST_HEAT = 0xFFFF
 MATCHED_EVENTS = 8
 
-STATE = np.dtype([("heat", "u2", PARTNERS)])  # by slot, a fading count of the occasions on which they met
+STATE = np.dtype([("heat", "u2", PARTNERS)])  # by entry, a fading count of the occasions on which they met
 
 INPUTS = [
     Input("met", "whether the other is among its newest partners"),
@@ -36,28 +36,28 @@ INPUTS = [
 
 
 def note(state: Struct, node: Struct, partner: Struct, meeting: Meeting, clock: Struct) -> None:
-    slot = meeting.slot
+    entry = meeting.entry
     if meeting.is_new:
-        state.heat[slot] = OCCASION
-    elif meeting.time > node.partner_last[slot]:  # Several events at one moment are one occasion.
-        cooled = state.heat[slot] * fade((meeting.time - node.partner_last[slot]) * clock.rates[HEAT_SCALE])
-        state.heat[slot] = min(int(cooled + OCCASION + 0.5), MOST_HEAT)
+        state.heat[entry] = OCCASION
+    elif meeting.time > node.partner_last[entry]:  # Several events at one moment are one occasion.
+        cooled = state.heat[entry] * fade((meeting.time - node.partner_last[entry]) * clock.rates[HEAT_SCALE])
+        state.heat[entry] = min(int(cooled + OCCASION + 0.5), MOST_HEAT)
 
 
 @kernel
 def _read_one(state: Struct, node: Struct, other: Struct, time: int, clock: Struct, out: Struct) -> None:
-    slot = find_partner(node, other.key) if other.count else -1
-    if slot < 0:
+    entry = find_partner(node, other.key) if other.count else -1
+    if entry < 0:
         return
-    last = node.partner_last[slot]
+    last = node.partner_last[entry]
     newer_partners = 0
     for each in range(listed_partners(node)):
         newer_partners += node.partner_last[each] > last
     out.met = 1
-    out.meetings[AS_DESTINATION] = node.partner_count[slot, AS_DESTINATION]
-    out.meetings[AS_SOURCE] = node.partner_count[slot, AS_SOURCE]
+    out.meetings[AS_DESTINATION] = node.partner_count[entry, AS_DESTINATION]
+    out.meetings[AS_SOURCE] = node.partner_count[entry, AS_SOURCE]
     out.recency = recency(clock, time - last)
-    out.heat = 4 * state.heat[slot] / OCCASION * fade(max(time - last, 0) * clock.rates[HEAT_SCALE])
+    out.heat = 4 * state.heat[entry] / OCCASION * fade(max(time - last, 0) * clock.rates[HEAT_SCALE])
     out.rank = PARTNERS / (1 + newer_partners)
     out.share = 30 * (out.meetings[AS_DESTINATION] + out.meetings[AS_SOURCE]) / node.count
     out.recency_when_active = recency(clock, node.last - last)
@@ -67,7 +67,7 @@ def _read_one(state: Struct, node: Struct, other: Struct, time: int, clock: Stru
 
     age, age_of_later_meeting = float(max(time - node.last, 0)), -1.0
     for back in range(min(node.count, RECENT)):
-        if node.recent_partner[back] == slot:
+        if node.recent_partner[back] == entry:
             role = node.recent_role[back]
             out.recent_meetings[role] += 4 / (1 + back)
             out.recency_as[role] = max(out.recency_as[role], recency(clock, age))

@@ -48,8 +48,8 @@ def _count_bits(bits: int) -> int:
 
 @inlined
 def _mark_partners(node: Struct, src: Struct, through: int, weight: float, marks: Array, used: Array) -> None:
-    for slot in range(listed_partners(node)):
-        key = node.partner_key[slot]
+    for entry in range(listed_partners(node)):
+        key = node.partner_key[entry]
         if key != src.key:
             place = key & (MARKS - 1)
             mark = marks[place]
@@ -66,12 +66,12 @@ def _read_candidate(dst: Struct, marks: Array, used: Array, time: int, clock: St
         out.two_hop = _count_bits(marks[place].through & ~DIRECT)
         out.two_hop_weight = 8 * marks[place].weight
     reached = 0
-    for slot in range(listed_partners(dst)):
-        place = dst.partner_key[slot] & (MARKS - 1)
+    for entry in range(listed_partners(dst)):
+        place = dst.partner_key[entry] & (MARKS - 1)
         mark = marks[place]
-        if not used[place] or mark.key != dst.partner_key[slot]:
+        if not used[place] or mark.key != dst.partner_key[entry]:
             continue
-        lately = recency(clock, time - dst.partner_last[slot])
+        lately = recency(clock, time - dst.partner_last[entry])
         if mark.through & DIRECT:
             out.shared += 1
             out.shared_recency += lately

@@ -59,8 +59,16 @@ def _keep_newest_memory(table: Table, plan: Plan, last_steps: LastSteps | None) 
 
 def _view(table: Table, reading: Reading) -> View:
     for inputs in (reading.node_inputs, reading.pair_inputs, reading.class_inputs):
-        np.log(inputs, out=inputs)
-    slots, neighbours, edges, *rest = (_on_device(table, array) for array in reading)
-    memory, around = table.dynamics.memory, torch.embedding(table.states, neighbours)
-    tokens = torch.cat([around if memory.size == memory.width else around[..., : memory.width], edges], dim=3)
-    return View(torch.embedding(table.states, slots), edges, tokens, *rest)
+        np.log(inputs, out=inputs)  # The reading has added 1 to each, so this is log(1 + x).
+    memory, edges = table.dynamics.memory, _on_device(table, reading.edges)
+    around = torch.embedding(table.states, _on_device(table, reading.neighbours))
+    return View(
+        states=torch.embedding(table.states, _on_device(table, reading.slots)),
+        edges=edges,
+        tokens=torch.cat([around if memory.size == memory.width else around[..., : memory.width], edges], dim=3),
+        known=_on_device(table, reading.known),
+        vectors=_on_device(table, reading.vectors),
+        node_inputs=_on_device(table, reading.node_inputs),
+        pair_inputs=_on_device(table, reading.pair_inputs),
+        class_inputs=_on_device(table, reading.class_inputs),
+    )

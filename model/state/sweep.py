@@ -1,7 +1,7 @@
 """One compiled pass over a window of events and the queries among them.
 
-It needs no weights. It updates the records, reads them for each query, and plans the memory steps: which version of
-which node's memory each message and each query reads. A *slot* names a version. Step s of the window writes slot s,
+It needs no weights. It updates the records, reads them for each query, and plans the memory steps: which state of which
+node's memory each message and each query reads. A *slot* holds one state. Step s of the window writes slot s,
 and slot `scratch + row` holds a node's memory from before the window.
 
 Shapes: S memory steps, of which an event has two and a self-loop one.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.backbone.edges import EDGE_INPUTS, PRESENT, ROLE
+from model.backbone.edges import EDGE_INPUTS, FIRST_NEIGHBOUR, OWN, PARTNER, PRESENT, ROLE
 from model.clock import encode_gap
 from model.compiled import inlined, kernel
 from model.events import Array
@@ -36,7 +36,7 @@ class Steps(NamedTuple):
     place: Array  # [S] the message's number within its aggregator interval
     vector: Array  # [S] the partner's learned vector
     event: Array  # [S]
-    row: Array  # [S] the node whose memory it makes
+    row: Array  # [S] the node whose memory it makes; a Plan leaves it empty
 
 
 class Plan(NamedTuple):
@@ -50,22 +50,30 @@ class Plan(NamedTuple):
 
 @kernel
 def sweep(
-    table: HostTable, reach: int, ends: Array, times: Array, changes: Array, nodes: Array, asked: Array, after: Array
+    table: HostTable,
+    reach: int,
+    ends: Array,
+    times: Array,
+    changes: Array,
+    nodes: Array,
+    query_times: Array,
+    events_seen: Array,
 ) -> tuple[Plan, Reading]:
-    """Query q is about the rows nodes[q] at the time asked[q].
+    """Query q is about the rows nodes[q] at the time query_times[q].
 
-    It sees the first after[q] events, and the label changes from before its time.
+    It sees the first events_seen[q] events, and the label changes from before its time.
     """
-    records, histories, cells, slot_of, blocks, clocks, _, _, _ = table
+    records, histories, blocks = table.records, table.histories, table.blocks
+    slot_of, cells, clock = table.slot_of, table.cells, table.clocks[0]
     reading = blank_reading(table, len(nodes), nodes.shape[1])
     steps, neighbours = _blank_steps(2 * len(times), reach), np.empty(table.neighbours, np.int64)
     next_query = next_change = next_step = 0
     for event in range(len(times) + 1):
-        while next_query < len(nodes) and after[next_query] <= event:
-            while next_change < len(changes) and changes[next_change].time < asked[next_query]:
+        while next_query < len(nodes) and events_seen[next_query] <= event:
+            while next_change < len(changes) and changes[next_change].time < query_times[next_query]:
                 note_label(blocks, records, changes[next_change])
                 next_change += 1
-            read_query(table, nodes[next_query], asked[next_query], neighbours, reading, next_query)
+            read_query(table, nodes[next_query], query_times[next_query], neighbours, reading, next_query)
             next_query += 1
         if event == len(times):
             break
@@ -76,21 +84,21 @@ def sweep(
             if role == AS_SOURCE or src != dst:
                 node, partner = histories[own], histories[other]
                 steps.event[next_step], steps.row[next_step] = event, own
-                steps.place[next_step] = place_in_interval(node, time, clocks[0])
+                steps.place[next_step] = place_in_interval(node, time, clock)
                 steps.vector[next_step] = vector_of(partner)
-                steps.edges[next_step, 0, ROLE] = role
+                steps.edges[next_step, OWN, ROLE] = role
                 if node.count:
-                    encode_gap(clocks[0], float(time - node.last), steps.edges[next_step, 0])
-                    steps.edges[next_step, 0, PRESENT] = 1
-                steps.reads[next_step, 0], steps.reads[next_step, 1] = slot_of[own], slot_of[other]
+                    encode_gap(clock, float(time - node.last), steps.edges[next_step, OWN])
+                    steps.edges[next_step, OWN, PRESENT] = 1
+                steps.reads[next_step, OWN], steps.reads[next_step, PARTNER] = slot_of[own], slot_of[other]
                 if reach:
-                    find_neighbours(partner, cells, time, clocks[0], neighbours[:reach], steps.edges[next_step, 1:])
+                    find_neighbours(partner, cells, time, clock, neighbours[:reach], steps.edges[next_step, 1:])
                     for k in range(reach):
-                        steps.reads[next_step, 2 + k] = slot_of[neighbours[k]]
+                        steps.reads[next_step, FIRST_NEIGHBOUR + k] = slot_of[neighbours[k]]
                 next_step += 1
         for step in range(first_step, next_step):  # Both messages have read the memory from before the event.
             slot_of[steps.row[step]] = step
-        note_event(blocks, records, histories, src, dst, time, clocks[0])
+        note_event(blocks, records, histories, src, dst, time, clock)
 
     for change in range(next_change, len(changes)):
         note_label(blocks, records, changes[change])
@@ -101,7 +109,7 @@ def sweep(
 @inlined
 def _blank_steps(most: int, reach: int) -> Steps:
     return Steps(
-        np.empty((most, 2 + reach), np.int64),
+        np.empty((most, FIRST_NEIGHBOUR + reach), np.int64),
         np.zeros((most, 1 + reach, EDGE_INPUTS), np.float32),
         np.empty(most, np.float32),
         np.empty(most, np.int64),
@@ -127,7 +135,7 @@ def _plan(steps: Steps, count: int, reading: Reading, slot_of: Array, scratch: i
         _in_order(steps.place, order),
         _in_order(steps.vector, order),
         _in_order(steps.event, order),
-        _in_order(steps.row, order),
+        steps.row[:0],
     )
     for slots in (ordered.reads.reshape(-1), reading.slots.reshape(-1), reading.neighbours.reshape(-1)):
         for at in range(len(slots)):

@@ -39,7 +39,7 @@ class Table:
     """Records by row. Row 0 stays blank, and stands for any node that has none.
 
     The history and the input blocks' state are in `host`, where compiled code works on them. Memory is in `states`, on
-    the model's device, after `scratch` slots for the versions that one window of at most `window` events makes.
+    the model's device, after `scratch` slots for the states that one window of at most `window` events makes.
     """
 
     def __init__(self, dynamics: Dynamics, window: int) -> None:

@@ -15,9 +15,9 @@ class View(NamedTuple):
 
     states: Tensor  # [Q, N, Memory.size]
     edges: Tensor  # [Q, N, K, EDGE_INPUTS] of the node's newest events
-    tokens: Tensor  # [Q, N, K, width + EDGE_INPUTS] the same, after the memory of those events' partners
-    known: Tensor  # [Q, N] rows of the per-node tables
-    vectors: Tensor  # [Q, N] the same, for the learned vectors
+    tokens: Tensor  # [Q, N, K, width + EDGE_INPUTS] what attention reads: each partner's memory and edge
+    known: Tensor  # [Q, N] each node's row in the model's per-node tables, or 0
+    vectors: Tensor  # [Q, N] its row among the learned vectors, or 0
     node_inputs: Tensor  # [Q, N, *] in the order of the InputLayout's names
     pair_inputs: Tensor  # [Q, N - 1, *]
     class_inputs: Tensor  # [Q, *] when N is 1

@@ -75,9 +75,8 @@ class HeadTuning(Objective):
 
     @torch.no_grad()
     def start_epoch(self, epoch: int) -> None:
-        if (
-            not epoch
-        ):  # The whole linear model has been validated by now. Beside it, the network would learn only noise.
+        # The whole linear model has been validated by now. Beside it, the network would learn only noise.
+        if epoch == 0:
             self.task.head.linear.weight *= LINEAR_SHARE
 
     def losses(self, random: np.random.Generator) -> Iterator[Step]:
@@ -117,5 +116,5 @@ class EncoderTuning(StreamObjective[Targets]):
     def prepare(self, asked: slice, random: np.random.Generator) -> Targets:
         return self.targets.select(asked)
 
-    def loss(self, view: View, extra: Targets) -> Tensor:
-        return extra.loss(ViewedExamples(view, extra).logits(self.task, self.checkpoints))
+    def loss(self, view: View, loss_inputs: Targets) -> Tensor:
+        return loss_inputs.loss(ViewedExamples(view, loss_inputs).logits(self.task, self.checkpoints))

@@ -17,7 +17,7 @@ from model.pretrain.checkpoints import Checkpoints, take_checkpoint
 from model.pretrain.contrasts import Contrasts, Pooled
 from model.state.stream import Queries
 from model.state.view import View
-from model.training.streaming import Extra, StreamObjective
+from model.training.streaming import LossInputs, StreamObjective
 
 FUSION_SHARE, FEWEST_FUSION_STEPS = 0.2, 10  # of fine-tuning's steps, in which EIE's fusion learns
 FEWEST_STEPS_AFTER_PRETRAINING = 20
@@ -29,7 +29,7 @@ def link_loss(logits: Tensor) -> Tensor:
     return F.softplus(-logits[:, 0]).mean() + F.softplus(logits[:, 1:]).mean()
 
 
-class LinkObjective(StreamObjective[Extra]):
+class LinkObjective(StreamObjective[LossInputs]):
     """Predicts the destinations of the `targets` among `events`."""
 
     def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
@@ -43,7 +43,9 @@ class LinkObjective(StreamObjective[Extra]):
 
     def queries(self, random: np.random.Generator) -> Queries:
         ends = self.stream.ends[self.targets]
-        negatives = other_destinations(self.destinations, ends[:, 1], self.predictor.config.trainer.negatives, random)
+        _, true_destinations = ends.T
+        count = self.predictor.config.trainer.negatives
+        negatives = other_destinations(self.destinations, true_destinations, count, random)
         return self.stream.queries_before(np.hstack([ends, negatives]), self.stream.time[self.targets])
 
 
@@ -61,13 +63,13 @@ class Pretraining(LinkObjective[Pooled]):
         memory_by_row = self.table.states[self.table.scratch :]
         return self.contrasts.pool(memory_by_row, self.contrasts.sample(self.targets[asked], random))
 
-    def loss(self, view: View, extra: Pooled) -> Tensor:
+    def loss(self, view: View, loss_inputs: Pooled) -> Tensor:
         enhanced, nodes_a_query = self.predictor.links.enhanced(view), view.states.shape[1]
         sources = enhanced.embedding[::nodes_a_query]
-        return link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, extra)
+        return link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, loss_inputs)
 
-    def validate(self) -> None:
-        """Pre-training has no validation, but this is the end of an epoch, where Algorithm 1 takes a checkpoint."""
+    def end_epoch(self) -> None:
+        """Algorithm 1 takes its checkpoints here."""
         if self.config.checkpoint_schedule == "epoch":
             taken = [*self.carried.get("checkpoints", ()), take_checkpoint(self.predictor, self.table)]
             self.carried["checkpoints"] = torch.stack(taken[-self.config.checkpoints :])
@@ -104,7 +106,7 @@ class FineTuning(LinkObjective[None]):
     def prepare(self, asked: slice, random: np.random.Generator) -> None:
         return None
 
-    def loss(self, view: View, extra: None) -> Tensor:
+    def loss(self, view: View, loss_inputs: None) -> Tensor:
         enhanced = self.predictor.links.enhanced(view, self._fused(view.known.flatten()))
         return link_loss(self.predictor.link(view, enhanced))
 

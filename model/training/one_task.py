@@ -17,7 +17,7 @@ from model.training.pipeline import TrainedModel
 from model.training.reporting import comparison_report, effort_report, task_reports
 from model.training.resuming import TrainingLog
 from model.training.start import without_task
-from model.training.task_choice import tasks_to_train, why_unlearnable, with_labels_assigned
+from model.training.task_choice import choose_tasks, why_unlearnable
 
 
 def train_one_task(
@@ -36,16 +36,15 @@ def train_one_task(
     log = log.in_time_order()
     if not len(log.events):
         raise TrainingError("the log has no events")
-    data, assigned = without_strays(log), with_labels_assigned(config, log.labels, base.description)
+    data = without_strays(log)
+    assigned, wanted = choose_tasks(config, log.labels, base.description)
     config = config.with_task(name, assigned.tasks[name])
     if reason := why_unlearnable(data, config, name, None):
         raise TrainingError(f"the log gives {reason}")
 
     predictor = without_task(base, config, name)
-    wanted, untrained = tasks_to_train(config, log.labels), base.description.untrained_tasks
-    predictor.describe(
-        untrained_tasks={task: why for task, why in untrained.items() if task in wanted and task != name}
-    )
+    untrained = base.description.untrained_tasks
+    predictor.describe(untrained_tasks={task: untrained[task] for task in wanted if task in untrained and task != name})
     classifier = ClassTraining(predictor, name, data, None, _checkpoints(predictor, data.events, callback))
     tested = base_report["tasks"] | {name: classifier.fit_head(callback)}
     state = GraphState(predictor)
@@ -57,6 +56,8 @@ def train_one_task(
     if serving:
         callback.on_progress(Progress("comparing"))
         report["comparison"] = comparison_report(predictor, [classifier], serving.copy().to(predictor.device), None)
+    # Any shared settings were for this run alone, and must not carry over to the next full training.
+    predictor.describe(config=base.config.with_task(name, config.tasks[name]))
     return TrainedModel(predictor, None, state, report)
 
 

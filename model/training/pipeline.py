@@ -21,7 +21,7 @@ from model.training.links import FineTuning
 from model.training.reporting import comparison_report, effort_report, task_reports
 from model.training.resuming import TrainingLog
 from model.training.start import new_predictor
-from model.training.task_choice import tasks_to_train, why_unlearnable, with_labels_assigned
+from model.training.task_choice import choose_tasks, why_unlearnable
 from model.training.trainer import Trainer
 from model.training.transfer import FinetuneSetup, set_up_finetuning
 
@@ -53,36 +53,39 @@ def train(
     began, callback = time.perf_counter(), callback or TrainingCallback()
     callback.on_progress(Progress("preparing"))
     log = log.in_time_order()
-    data, config = (
-        without_strays(log),
-        with_labels_assigned(config, log.labels, serving.description if serving else None),
-    )
+    data = without_strays(log)
+    config, tasks = choose_tasks(config, log.labels, serving.description if serving else None)
     if isinstance(source, Events):
         source = without_strays(Dataset(source).in_time_order()).events
-    events, is_backtest = _mature(data.events, config) if shares else data.events, shares is not None
+
+    is_backtest = shares is not None
+    events = _mature(data.events, config) if is_backtest else data.events
     pretrains = bool(config.pretrain.pretrain_epochs) or isinstance(source, Predictor)
     shares = shares or serving_shares(int(config.data.is_recent(events.time).sum()), pretrains=pretrains)
-    split, no_links = Split.of(events, shares, config), _why_no_links(events)
-    _refuse_if_pointless(data, config, _split_times(events, split, split.finetune) if is_backtest else None, no_links)
+    split = Split.of(events, shares, config)
+    no_links = _why_no_links(events)
+    split_times = _split_times(events, split, split.finetune) if is_backtest else None
+    _refuse_if_pointless(data, config, tasks, split_times, no_links)
 
     if no_links:
         setup = FinetuneSetup(new_predictor(config, split.visible_of(events)), split.finetune)
     else:
         setup = set_up_finetuning(events, split, config, source, callback)
     predictor = setup.predictor
-    targets = setup.targets[-max(1, round(len(setup.targets) * config.finetune.finetune_share)) :]
+    newest_targets = setup.targets[-max(1, round(len(setup.targets) * config.finetune.finetune_share)) :]
     predictor.describe(
         bipartite=log.bipartite,
-        trained_through=int(events.time[targets[-1] if len(targets) else 0]),
+        trained_through=int(events.time[newest_targets[-1] if len(newest_targets) else 0]),
         two_sided=bool(np.isin(events.src, events.dst).mean() < MIXED_SHARE),
         no_links=no_links,
     )
 
-    classifiers = _add_classifiers(setup, data, _split_times(events, split, setup.targets) if is_backtest else None)
+    split_times = _split_times(events, split, setup.targets) if is_backtest else None
+    classifiers = _add_classifiers(setup, data, tasks, split_times)
     for classifier in classifiers:
         if classifier.config.class_encoder:
             classifier.fit_encoder(callback)
-    finetuning = TrainingLog() if no_links else _fine_tune(setup, events, split, targets, callback)
+    finetuning = TrainingLog() if no_links else _fine_tune(setup, events, split, newest_targets, callback)
     report = task_reports(predictor, {classifier.name: classifier.fit_head(callback) for classifier in classifiers})
 
     callback.on_progress(Progress("testing"))
@@ -98,7 +101,7 @@ def train(
         state = GraphState(predictor)
         state.update(log)
 
-    sizes = {"finetune": len(targets), "validation": len(split.validation), "test": len(split.test)}
+    sizes = {"finetune": len(newest_targets), "validation": len(split.validation), "test": len(split.test)}
     report["events"] = sizes | {"strays": len(log.events) - len(data.events)}
     report |= effort_report(predictor, began, setup.pretraining, finetuning)
     if serving:
@@ -111,12 +114,10 @@ def train(
 
 def _mature(events: Events, config: Config) -> Events:
     """The events that a backtest divides. With a default class, the classes of the newest are not yet known."""
-    waiting = [
-        task for task in config.tasks.values() if task.class_epochs and task.default_label and not task.label_horizon
-    ]
-    if not waiting or not len(events):
+    defaulting = (task for task in config.tasks.values() if task.class_epochs and task.default_label)
+    slowest = max((task for task in defaulting if not task.label_horizon), key=lambda task: task.delay, default=None)
+    if not slowest or not len(events):
         return events
-    slowest = max(waiting, key=lambda task: task.delay)
     mature = events.before(int(events.time[-1]) - slowest.delay + 1)
     if len(mature) < MIN_EVENTS <= len(events):
         raise TrainingError(
@@ -139,22 +140,25 @@ def _split_times(events: Events, split: Split, finetune: Array) -> SplitTimes:
     return SplitTimes(*(int(events.time[first]) for first in firsts))
 
 
-def _refuse_if_pointless(data: Dataset, config: Config, split: SplitTimes | None, no_links: str) -> None:
+def _refuse_if_pointless(
+    data: Dataset, config: Config, names: list[str], split: SplitTimes | None, no_links: str
+) -> None:
     """Refuse before any training, when a classifier is the point of the run and the labels cannot give one."""
-    names = tasks_to_train(config, data.labels)
     if no_links and all(reasons := [why_unlearnable(data, config, name, split) for name in names]):
         raise TrainingError(f"{no_links}, so there are no links to learn, and {reasons[0]}")
     for name in names if split else ():
         task = config.tasks[name]
-        is_asked_for = task.states_a_question or (name != DEFAULT_TASK and task.class_epochs)
+        is_asked_for = task.class_epochs and (task.states_a_question or name != DEFAULT_TASK)
         if is_asked_for and (reason := why_unlearnable(data, config, name, split)):
             raise TrainingError(f"this split gives {reason}")
 
 
-def _add_classifiers(setup: FinetuneSetup, data: Dataset, split: SplitTimes | None) -> list[ClassTraining]:
+def _add_classifiers(
+    setup: FinetuneSetup, data: Dataset, names: list[str], split: SplitTimes | None
+) -> list[ClassTraining]:
     """Give the model each classifier that the labels allow, and tell it why it has none for the other tasks."""
     predictor, added, untrained = setup.predictor, [], {}
-    for name in tasks_to_train(predictor.config, data.labels):
+    for name in names:
         try:
             added.append(ClassTraining(predictor, name, data, split, setup.checkpoints))
         except NothingToLearnError as reason:

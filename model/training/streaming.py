@@ -24,20 +24,20 @@ from model.state.view import View
 from model.training.ranks import Step, my_share
 from model.training.trainer import Objective
 
-Extra = TypeVar("Extra")
+LossInputs = TypeVar("LossInputs")
 
 SMALLEST_BATCH, USUAL_BATCH = 64, 1000
 STEPS_BEFORE_WIDENING = 1000
 
 
-class Batch(NamedTuple, Generic[Extra]):
+class Batch(NamedTuple, Generic[LossInputs]):
     view: View
     last_steps: list[Tensor]  # the inputs of the step that made each state in the view
-    extra: Extra
+    loss_inputs: LossInputs
     examples: int  # on all ranks together
 
 
-class StreamObjective(Objective, Generic[Extra]):
+class StreamObjective(Objective, Generic[LossInputs]):
     """A subclass says which queries to ask among the events, and what their loss is."""
 
     fewest_steps = 80  # in an epoch
@@ -53,11 +53,11 @@ class StreamObjective(Objective, Generic[Extra]):
         """All the queries of one epoch."""
         raise NotImplementedError
 
-    def prepare(self, asked: slice, random: np.random.Generator) -> Extra:
+    def prepare(self, asked: slice, random: np.random.Generator) -> LossInputs:
         """Gather what else the loss of these queries needs. It runs before their window's events are applied."""
         raise NotImplementedError
 
-    def loss(self, view: View, extra: Extra) -> Tensor:
+    def loss(self, view: View, loss_inputs: LossInputs) -> Tensor:
         raise NotImplementedError
 
     @property
@@ -78,21 +78,21 @@ class StreamObjective(Objective, Generic[Extra]):
         self.table.dynamics = self.table.dynamics._replace(memory=lagging)
 
         @torch.no_grad()
-        def catch_up() -> None:
+        def sync_weights() -> None:
             for old, new in zip(lagging.parameters(), memory.parameters(), strict=True):
                 old.copy_(new)
 
-        for view, last_steps, extra, examples in prefetched(self._batches(random), catch_up):
+        for view, last_steps, loss_inputs, examples in prefetched(self._batches(random), sync_weights):
             with_gradients = view._replace(states=redo(memory, view.states, last_steps))
-            yield Step(self.loss(with_gradients, extra), examples)
+            yield Step(self.loss(with_gradients, loss_inputs), examples)
 
-    def _batches(self, random: np.random.Generator) -> Iterator[Batch[Extra]]:
+    def _batches(self, random: np.random.Generator) -> Iterator[Batch[LossInputs]]:
         queries, last_steps = self.queries(random), LastSteps(len(self.table.states))
         queries = queries._replace(after=queries.after - self.start)
         events = self.stream.cut(slice(self.start, None), self.stream.label_changes)
         for window in windows(events, queries, self.table.window, self.batch_size):
             mine = my_share(window.asked)
-            extra = self.prepare(mine, random)
-            my_queries = window.queries.cut(slice(mine.start - window.asked.start, None, mine.step))
+            loss_inputs = self.prepare(mine, random)
+            my_queries = window.queries.cut(my_share(slice(0, len(window.queries.time))))
             if view := advance(self.table, window.events, my_queries, last_steps):
-                yield Batch(view, last_steps.recalled, extra, len(window.queries.time))
+                yield Batch(view, last_steps.recalled, loss_inputs, len(window.queries.time))

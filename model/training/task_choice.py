@@ -10,31 +10,25 @@ from model.tasks.classes.examples import TEST, NothingToLearnError, SplitTimes
 from model.tasks.classes.selection import choose_examples
 
 
-def with_labels_assigned(config: Config, labels: Labels, serving: ModelDescription | None) -> Config:
-    """Give the labels that name no task to the one task that they can be meant for, if there is just one.
+def choose_tasks(config: Config, labels: Labels, serving: ModelDescription | None) -> tuple[Config, list[str]]:
+    """The settings with any labels of no task assigned, and the names of the tasks to train.
 
-    That task must have no labels of its own, and `default` must be neither asked for nor serving.
+    Beside named tasks, `default` is trained if it is asked for or serves already. Labels of no task bring it in only
+    while no classifier serves, or a few stray ones would change what a query with no task is answered.
     """
-    takers = [name for name, task in config.tasks.items() if name != DEFAULT_TASK and not task.churn]
-    if len(takers) != 1 or _default_is_asked_for(config) or (serving and DEFAULT_TASK in serving.tasks):
-        return config
-    name, in_log = takers[0], set(labels.task.tolist())
-    if config.tasks[name].labels_from or name in in_log or DEFAULT_TASK not in in_log:
-        return config
-    return config.with_task(name, replace(config.tasks[name], labels_from=DEFAULT_TASK))
+    default, named = config.tasks[DEFAULT_TASK], [name for name in config.tasks if name != DEFAULT_TASK]
+    default_serves = bool(serving and DEFAULT_TASK in serving.tasks and default.class_epochs)
+    if not named or default.states_a_question or default_serves:
+        return config, [DEFAULT_TASK, *named]
+    in_log = set(labels.task.tolist())
+    if DEFAULT_TASK not in in_log or DEFAULT_TASK in map(config.label_source, named):
+        return config, named
 
-
-def tasks_to_train(config: Config, labels: Labels) -> list[str]:
-    """Beside named tasks, `default` is trained only if it is asked for, or has labels that no other task takes."""
-    named = [name for name in config.tasks if name != DEFAULT_TASK]
-    has_spare_labels = DEFAULT_TASK not in map(config.label_source, named) and len(labels.of_task(DEFAULT_TASK)) > 0
-    wanted = config.tasks[DEFAULT_TASK].class_epochs > 0 and (_default_is_asked_for(config) or has_spare_labels)
-    return [DEFAULT_TASK, *named] if wanted or not named else named
-
-
-def _default_is_asked_for(config: Config) -> bool:
-    default = config.tasks[DEFAULT_TASK]
-    return default.states_a_question or bool(default.labels_from)
+    takers = [name for name in named if not config.tasks[name].churn and not config.tasks[name].labels_from]
+    if len(takers) == 1 and takers[0] not in in_log:  # The labels can only be meant for this task.
+        return config.with_task(takers[0], replace(config.tasks[takers[0]], labels_from=DEFAULT_TASK)), named
+    is_first = not (serving and serving.tasks)
+    return config, [DEFAULT_TASK, *named] if is_first and default.class_epochs else named
 
 
 def why_unlearnable(data: Dataset, config: Config, name: str, split: SplitTimes | None) -> str | None:

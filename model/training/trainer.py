@@ -33,6 +33,9 @@ class Objective:
         """Yield the loss of each batch in one epoch."""
         raise NotImplementedError
 
+    def end_epoch(self) -> None:
+        """Take note of the state that the epoch has left."""
+
     def validate(self) -> float | None:
         """A score, where higher is better. With None, the last epoch is kept."""
         return None
@@ -75,6 +78,7 @@ class Trainer:
             if self.log.epochs_since_best >= self.config.patience:
                 break
             self._train_epoch(epoch)
+            self.objective.end_epoch()
             self._validate()
             self.callback.save_epoch(self.objective.stage, self._serialise)
         if self.best:
@@ -94,7 +98,7 @@ class Trainer:
         started = reported = time.perf_counter()
         while True:
             with low_precision(predictor.device):
-                step = self.next_step(losses)
+                step = self.next_step(losses)  # This runs the forward pass, since `losses` is a generator.
             if step is None:
                 break
             self._optimise(step.loss, done=(epoch + (seen + step.examples / 2) / objective.size) / self.epochs)

@@ -31,11 +31,11 @@ def test_the_example_on_the_model_page(deploy, trained_backup, tmp_path, monkeyp
 def test_it_answers_as_the_server_does_with_bare_ids_and_waiting_labels(deploy, settings):
     events = [event for event in HISTORY + shop(200, seed=4, start=END) if event["src"] != event["dst"]]
     deployment = deploy(bipartite=True)
-    deployment.append(events[:-200])
-    deployment.train(label_inputs=True, label_delay="30m", **settings)
+    deployment.append([event | {"task": "size"} for event in events[:-200]])
+    deployment.train(tasks={"size": {"class_epochs": 1, "label_inputs": True, "label_delay": "30m", **settings}})
     deployment.append(events[-200:])
     state = GraphState.load(str(deployment.storage.model_file("v1")))
-    for start in range(0, len(events), 70):
+    for start in range(0, len(events), 70):  # Here no label names its task.
         state.update(events[start : start + 70])
     pairs, later = PAIRS[:-2], events[-1]["time"] + 900
     users, event = [src for src, _ in pairs], {"src": "u3", "dst": "i7", "time": later, "features": {"amount": 900}}
@@ -52,5 +52,8 @@ def test_it_answers_as_the_server_does_with_bare_ids_and_waiting_labels(deploy, 
         live = client.post("/classify", json={"nodes": users, "time": later}).json()["results"]
         ours = state.classify(users, time=datetime.fromtimestamp(later, UTC))
         np.testing.assert_allclose(ours, [list(each["probabilities"].values()) for each in live], atol=1e-4)
-    with pytest.raises(QueryError, match="no task 'fraud', but only default"):
+    with pytest.raises(QueryError, match="no task 'fraud', but only size"):
         state.classify(users, "fraud")
+    for nodes, time in ((["u1", "i7"], None), ([["u1", "i7"], ["u1"]], None), ([], None), (pairs, np.array([1.8e15]))):
+        with pytest.raises(QueryError):
+            state.score(nodes, time)

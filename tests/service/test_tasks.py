@@ -1,6 +1,7 @@
 """One version serves links and several named classifiers over one memory."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -137,7 +138,7 @@ def test_a_task_that_is_missing_unknown_or_mistyped_is_named(one_client, file, t
     assert [counts.get("odd") for counts in command("labels", "--json")["tasks"].values()] == [1, 1, None]
     rows = file([[EVENTS[2][key] for key in ("src", "dst", "time", "id")] + ["fine"]], "src,dst,time,id,label")
     with pytest.raises(ConflictError, match="can carry only one"):
-        command("import", rows, "--id", "id", "--task", "items", "--replace")
+        command("import", rows, "--id", "id", "--task", "items", "--replace", "--dry-run")
 
     command("export", "classes", tmp_path / "risk.csv", "--task", "churn")
     exported = {row["node"]: float(row["p_quiet"]) for row in csv.DictReader((tmp_path / "risk.csv").open())}
@@ -179,6 +180,8 @@ def test_retraining_one_task_keeps_the_links_and_the_others(client):
         ({"set": {"tasks": {"a b": {}}}}, "letters, digits"),
         ({"set": {"tasks": ["fraud"]}}, "tasks.NAME.SETTING"),
         ({"set": {"tasks.size": 3}}, "tasks.size.SETTING"),
+        ({"set": {"tasks.soon.labels_from": "sise"}}, "there is no task 'sise'"),
+        ({"set": {"tasks.size.labels_from": "soon"}}, "from each other"),
         ({"set": {"tasks.fraud": None}}, "no such task to remove"),
     ],
 )
@@ -240,3 +243,40 @@ def test_a_config_file_says_the_same_as_set(deploy, file, tmp_path):
     config.write_text("[tasks.size\n")
     with pytest.raises(InvalidError, match=r"cannot be read as TOML.*line 1"):
         command("train", "--config", config)
+
+
+def test_stray_labels_do_not_change_which_task_answers(deploy):
+    deployment = deploy()
+    deployment.append([{key: event[key] for key in ("src", "dst", "time")} for event in HISTORY])
+    deployment.train(tasks={"churn": TASKS["churn"]})
+    deployment.append(shop(300, seed=2, start=END))
+    assert deployment.train().metrics["untrained_tasks"] == {}
+    assert deployment.predictor().description.main_task == "churn"
+    assert "no longer by 'churn'" in deployment.train(task="default", activate="auto", class_epochs=1).note
+
+
+def test_a_job_does_not_undo_a_task_that_was_trained_meanwhile(deploy, trained_backup):
+    deployment = deploy().restore(trained_backup)
+    with deployment.database.write() as connection:
+        full = request_training(connection, Retrain())
+    assert deployment.train(task="soon", newest_days=0.5, **TASKS["soon"] | {"labels_from": "default"}).activated
+    assert "v2 has changed the settings of soon" in deployment.run_job(full.id).note
+    older = deployment.train(task="churn", version="v1", activate="auto", **TASKS["churn"])
+    assert "the other tasks of v1, and not those of v2" in older.note
+
+    assert list(deployment.train().metrics["tasks"]) == ["default", "soon"]
+    assert deployment.predictor().config.data.newest_days == 0
+    removal = {"tasks.default": "none", "tasks.later": TASKS["soon"] | {"labels_from": "soon"}}
+    job = deployment.train(activate="auto", pretrain_epochs=3, **removal)
+    assert (list(job.metrics["tasks"]), job.note) == (["soon", "later"], None)
+
+
+def test_a_file_may_name_a_task_whose_labels_are_kept_under_another(one_client, file):
+    rows = [
+        {key: event[key] for key in ("src", "dst", "time", "id", "label")} | {"task": "soon"}
+        for event in EVENTS[:9]
+        if "label" in event
+    ]
+    (path := file([], name="again.jsonl")).write_text("\n".join(map(json.dumps, rows)))
+    for options in ([], ["--task", "soon"]):
+        assert one_client.deployment.command("import", path, *options, "--json")["duplicates"] == len(rows)

@@ -17,6 +17,7 @@ ORDERS = {"dmy": ["%d %m %y", "%d %m %Y"], "mdy": ["%m %d %y", "%m %d %Y"], "ymd
 NAMED = [
     f"{start} {year}" for month in ("%b", "%B") for start in (f"%d {month}", f"{month} %d") for year in ("%y", "%Y")
 ]
+COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by the number of digits
 ZONE = r"(?:z|(?:utc|gmt)? *(?:([+-])(\d\d?):?(\d\d)?)?)"
 CLOCK = rf"[t ,_]+(?:at )?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *(?:([ap])\.?m\.?)? *{ZONE}$"
 WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? *"
@@ -86,7 +87,7 @@ def _number() -> str:
 def _from_number(duck: DuckDBPyConnection, options: Options) -> str:
     if unit := options.time_format:
         return f"try_cast((number - {EXCEL_1970 if unit == 'excel' else 0}) * {UNITS[unit]} AS BIGINT)"
-    patterns = " ".join(f"WHEN {size} THEN try_strptime(text, '{'%Y%m%d%H%M%S'[: size - 2]}')" for size in (8, 12, 14))
+    patterns = " ".join(f"WHEN {size} THEN try_strptime(text, '{pattern}')" for size, pattern in COMPACT.items())
     compact = f"CASE length(text) {patterns} END"
     compact = f"CASE WHEN year({compact}) BETWEEN 1900 AND 2100 THEN {compact} END"
     ((dates, serials, rounded),) = duck.sql(f"""
@@ -137,22 +138,20 @@ def _only_order(duck: DuckDBPyConnection) -> str:
         "SELECT day, dmy, mdy, ymd FROM readings WHERE clear IS NULL AND coalesce(dmy, mdy, ymd) IS NOT NULL "
         "ORDER BY day"
     ).fetchall()
-    # A two-digit year comes first only in dates written with hyphens.
-    readings = {
-        order: [row[at] for row in rows]
-        for at, order in enumerate(ORDERS, 1)
-        if order != "ymd" or any("-" in row[0] for row in rows)
-    }
-    fitting = [order for order, days in readings.items() if all(days)]
+    written = [day for day, *_ in rows]
+    readings = {order: [moments[at] for _, *moments in rows] for at, order in enumerate(ORDERS)}
+    if not any("-" in day for day in written):  # A two-digit year comes first only in dates written with hyphens.
+        del readings["ymd"]
+    fitting = [order for order, moments in readings.items() if all(moments)]
     if fitting and all(readings[order] == readings[fitting[0]] for order in fitting):
         return fitting[0]
     if fitting:
-        day = next(row[0] for at, row in enumerate(rows) if len({readings[order][at] for order in fitting}) > 1)
+        day = next(day for at, day in enumerate(written) if len({readings[order][at] for order in fitting}) > 1)
         raise InvalidError(
             f"dates such as {day} can be read with the day or the month first: "
             f"say which with --date-order {' or '.join(fitting)}"
         )
-    examples = {next(row[0] for at, row in enumerate(rows) if not days[at]) for days in readings.values()}
+    examples = {written[moments.index(None)] for moments in readings.values()}
     raise InvalidError(
         f"the dates mix day-first and month-first, as in {' and '.join(sorted(examples))}: mend them, "
         "or choose with --date-order dmy or mdy"

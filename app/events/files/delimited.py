@@ -25,7 +25,7 @@ Record = tuple[int, list[str]]  # the number of its first line, and its cells
 
 
 def _first_record(sample: list[Record], width: int) -> tuple[int, list[str], bool]:
-    """The first that is not a title, and whether it is a header."""
+    """The first record that is not a title: its line, its cells, and whether it is a header."""
     usual = Counter(sum(map(bool, cells)) for _, cells in sample).most_common(1)[0][0]
     for line, cells in sample:
         filled, numeric = sum(map(bool, cells)), sum(bool(re.match(r"[-+]?\d", cell.strip())) for cell in cells)
@@ -49,8 +49,9 @@ def _sniff(sample: list[str], delimiters: tuple[str, ...], quote: str) -> tuple[
         """How much of the sample has its commonest number of cells. Spaces stand inside cells too, so they lose."""
         widths = Counter(len(cells) for _, cells in split(delimiter) if len(cells) > 1)
         width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-        named = any(is_header(cells) for _, cells in split(delimiter)[:20])
-        return named * SAMPLE_LINES + count * (0.5 if delimiter == " " else 1) + 0.1 * (delimiter in "\t;"), width
+        header_bonus = SAMPLE_LINES if any(is_header(cells) for _, cells in split(delimiter)[:20]) else 0
+        tie_break = 0.1 if delimiter in "\t;" else 0  # Commas are likelier than these to stand inside cells.
+        return header_bonus + (count / 2 if delimiter == " " else count) + tie_break, width
 
     try:
         delimiter = max(delimiters, key=fit)
@@ -75,7 +76,8 @@ def load_delimited(duck: duckdb.DuckDBPyConnection, text: Path, sample: list[str
     line, first, headed = _first_record(sampled, width)
     width = max(width, len(first))
     names = [*(cell.strip() for cell in first if headed), *[""] * width][:width]
-    skipped = line - 1 + (headed and 1 + sum(cell.count("\n") for cell in first))
+    header_lines = 1 + sum(cell.count("\n") for cell in first) if headed else 0
+    skipped = line - 1 + header_lines
 
     if delimiter == " ":
         parts = (

@@ -24,7 +24,7 @@ MEANINGS = {"src": "source", "dst": "destination"}
 class Mapping:
     table: RawTable
     layout: str = ""
-    roles: dict[str, list[int]] = field(default_factory=dict)  # "packed" is a column of features as JSON
+    roles: dict[str, list[int]] = field(default_factory=dict)  # "features_json" is a column of features as JSON
     features: dict[str, int] = field(default_factory=dict)
     categories: set[str] = field(default_factory=set)
     numbers: set[str] = field(default_factory=set)
@@ -100,10 +100,7 @@ class Mapping:
         return [at for at in range(len(self.table.names)) if at not in used]
 
     def summary(self) -> dict[str, object]:
-        roles = {
-            role.replace("packed", "features"): ", ".join(map(self.name, columns))
-            for role, columns in self.roles.items()
-        }
+        roles = {role.removesuffix("_json"): ", ".join(map(self.name, columns)) for role, columns in self.roles.items()}
         features = {"features": list(self.features)} if self.features else {}
         return {**roles, **features, "unused": list(map(self.name, self.unused_columns()))}
 
@@ -127,7 +124,7 @@ def map_events(duck: DuckDBPyConnection, table: RawTable, options: Options) -> M
         mapping.features = {"weight": 2} if len(names) == 4 else {}
     elif {*ends} <= set(table.names) <= EVENT_KEYS and (not table.delimiter or "features" in names):
         mapping.layout = "CPDG"
-        own_roles = {"id": "id", "packed": "features", "task": "task" if "label" in names else ""}
+        own_roles = {"id": "id", "features_json": "features", "task": "task" if "label" in names else ""}
         mapping.roles = {role: [names.index(name)] for role, name in own_roles.items() if name in names}
     try:
         mapping.assign(options, (*ends, "time", "label", *TAGS, "id"), (*ends, "time"))
@@ -153,7 +150,7 @@ def map_events(duck: DuckDBPyConnection, table: RawTable, options: Options) -> M
 
 def _choose_features(mapping: Mapping, options: Options) -> None:
     if options.features is not None or options.categories or options.numbers:
-        mapping.roles.pop("packed", None)
+        mapping.roles.pop("features_json", None)
         mapping.features = {}
     for option, typed in (("features", set[str]()), ("categories", mapping.categories), ("numbers", mapping.numbers)):
         given = getattr(options, option)
@@ -172,7 +169,9 @@ def _paths_into(duck: DuckDBPyConnection, mapping: Mapping, column: int) -> list
 
 def _refuse_objects(duck: DuckDBPyConnection, mapping: Mapping) -> None:
     """A whole JSON object is neither an id nor a feature."""
-    chosen = [(role, column) for role, columns in mapping.roles.items() if role != "packed" for column in columns]
+    chosen = [
+        (role, column) for role, columns in mapping.roles.items() if role != "features_json" for column in columns
+    ]
     for option, column in [*chosen, *(("features", column) for column in mapping.features.values())]:
         if paths := ", ".join(_paths_into(duck, mapping, column)[:20]):
             raise InvalidError(f"{mapping.name(column)} holds JSON objects: give --{option} a path into them: {paths}")

@@ -92,22 +92,22 @@ class Rows:
                 f"{'Otherwise mend' if guesses else 'Mend'} them, or leave them out with --skip-bad-rows"
             )
 
-    def is_bipartite(self, deployment: bool | None) -> bool:
+    def is_bipartite(self, of_log: bool | None) -> bool:
         """Whether sources and destinations are two kinds of node. It matters only where the columns share ids."""
-        given, named = self.options.bipartite, self.mapping.two_kinds
-        if given is not None and deployment is not None and given != deployment:
+        by_option, by_column_names = self.options.bipartite, self.mapping.two_kinds
+        if by_option is not None and of_log is not None and by_option != of_log:
             raise InvalidError(
-                f"{self.path}: the log is already {'' if deployment else 'not '}bipartite, and that cannot change"
+                f"{self.path}: the log is already {'' if of_log else 'not '}bipartite, and that cannot change"
             )
         if "dst" not in self.roles:
             return False
-        if given is not None or deployment:
-            return bool(given or deployment)
+        if by_option is not None or of_log:
+            return bool(by_option or of_log)
         prefixed = f"SELECT bool_and(starts_with(src, '{USER}') AND starts_with(dst, '{ITEM}')) FROM good"
-        if deployment is None and self.mapping.layout == "CPDG" and self._one(prefixed):
+        if of_log is None and self.mapping.layout == "CPDG" and self._one(prefixed):
             return True
-        if named is not None and (deployment is None or not named):
-            return named
+        if by_column_names is not None and (of_log is None or not by_column_names):
+            return by_column_names
         shared = self._one("SELECT min(src) FROM good WHERE src IN (SELECT dst FROM good)")
         table = self.mapping.table
         if (
@@ -116,13 +116,13 @@ class Rows:
             and is_one_network(self.duck, table.delimiter, len(table.names))
         ):
             return False
-        if shared is not None and (named or deployment is None):
+        if shared is not None and (by_column_names or of_log is None):
             advice = (
                 "use another data folder for two kinds, or --no-bipartite for one"
-                if named
+                if by_column_names
                 else "say --bipartite for two kinds, or --no-bipartite for one"
             )
-            state = "the log has one kind of node, but " if named else ""
+            state = "the log has one kind of node, but " if by_column_names else ""
             raise InvalidError(
                 f"{self.path}: {state}ids such as {shared!r} stand in both columns and may be one node or two: {advice}"
                 + self.mapping.guesses(["src", "dst"])

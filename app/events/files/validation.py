@@ -100,7 +100,7 @@ class RowValidator:
             self._refuse(f"{cells[0]} != {literal(given)}", f"{name} is not the task that --task names")
         return cells[0]
 
-    def _packed(self, role: str, name: str, cells: list[str]) -> str:
+    def _features_json(self, role: str, name: str, cells: list[str]) -> str:
         self._refuse(f"NOT json_valid({cells[0]})", f"{name} is not JSON")
         return cells[0]
 
@@ -134,12 +134,12 @@ class RowValidator:
     def run(self) -> Validated:
         """Make the table `validated` and the view `good` of its usable rows."""
         mapping, values = self.mapping, {}
-        readers = {"time": self._time, "known": self._time, "task": self._task, "packed": self._packed}
+        readers = {"time": self._time, "known": self._time, "task": self._task, "features_json": self._features_json}
         for role, columns in mapping.roles.items():
             read = readers.get(role, self._text)
             name, cells = ", ".join(map(mapping.name, columns)), [f"c{column}" for column in columns]
             try:
-                values[role.replace("packed", "features")] = read(role, name, cells)
+                values[role.removesuffix("_json")] = read(role, name, cells)
             except InvalidError as error:
                 raise InvalidError(f"{error}{mapping.guesses([role])}") from None
         if self.options.task and "label" in values:

@@ -18,7 +18,7 @@ SAMPLE = 1000
 IF_MEANT = "If that is meant, use ?allow_gap=true (cpdg import --allow-gap)"
 
 
-class Reach:
+class AllowedTimes:
     """It reads the log only when a time lies over a week from the newest event."""
 
     def __init__(self, connection: Connection, head: Head) -> None:
@@ -50,6 +50,7 @@ class Reach:
         if times.max() > newest + SHORTEST_LEAP:
             latest = _furthest(newest, times, self.pause)
         if times.min() < newest - LONGEST_PAUSE:
+            # Going back in time is going forward among the negated times.
             earliest = -_furthest(-self.start, -times, LONGEST_PAUSE)
         return earliest, latest
 
@@ -68,6 +69,7 @@ class Reach:
 
 
 def _furthest(start: int, times: Array, pause: int) -> int:
+    """The latest of these times that can be reached from `start` with no gap longer than `pause`."""
     steps = np.sort(np.append(times[times > start], start))
     leaps = np.flatnonzero(np.diff(steps) > pause)
     return int(steps[leaps[0] if len(leaps) else -1])
