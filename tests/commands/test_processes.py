@@ -108,7 +108,9 @@ def test_two_ranks_match_one_and_only_one_publishes(deploy):
 def test_ctrl_c_cancels_foreground_training(deploy):
     deployment = deploy()
     deployment.append(HISTORY)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits "ignore".
     training = deployment.process("train", "--set", "pretrain_epochs=1000", stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, previous)
     next(line for line in training.stderr if "pre-training" in line)
     training.send_signal(signal.SIGINT)
     assert training.wait(30) == 130
