@@ -147,10 +147,25 @@ def pretraining(each_seed: Runs) -> Rows:
 
 
 def recommending(each_seed: Runs) -> Rows:
-    runs = {name: each_seed(recommendations.hits, name, most=1) for name in recommendations.LOGS}
-    yield ["Hits@10, %", *runs]
-    for method in next(iter(runs.values()))[0].result():
-        yield [method, *(column(each, method, 1) for each in runs.values())]
+    from benchmarks.list_rivals import RIVALS
+
+    methods = {"CPDG": (recommendations.ours,), **{name: (recommendations.rival, name) for name in RIVALS}}
+    runs = {
+        (log, method): each_seed(function, log, *more, most=1)
+        for log in recommendations.LOGS
+        for method, (function, *more) in methods.items()
+    }
+    titles = {
+        "all.ndcg": "NDCG@10 at the cut, all items",
+        "new.ndcg": "NDCG@10 at the cut, new items",
+        "next.recall": "Hits@10 on the next event",
+        "new.coverage": "Coverage, new items",
+    }
+    yield ["", *recommendations.LOGS]
+    for path, title in titles.items():
+        yield [f"**{title}**", *[""] * len(recommendations.LOGS)]
+        for method in ("CPDG", "EASE", "EASE, with trend") if path == "new.coverage" else methods:
+            yield [method, *(column(runs[log, method], path, 1) for log in recommendations.LOGS)]
 
 
 PARTS = {

@@ -1,8 +1,5 @@
 """Whether the cost of an event grows with the log."""
 
-import os
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,21 +9,12 @@ import psutil
 
 from benchmarks import servers, serving
 from benchmarks.load import load
-from benchmarks.processes import ADMIN_KEY, Api, cpdg
+from benchmarks.processes import ADMIN_KEY, Api, cpdg, peak_of_training
 from benchmarks.skewed import skewed_pairs, write_skewed
 
 SIZES = ((1_000_000, 100_000), (10_000_000, 1_000_000))
 REQUESTS = 1_000_000
 TRAINING = ("pretrain_epochs=1", "finetune_epochs=1")
-
-
-def _peak_of_training(environment: dict[str, str]) -> float:
-    """In GB, over the command and its children."""
-    command = [sys.executable, "-m", "cpdg", "train", *(part for each in TRAINING for part in ("--set", each))]
-    child = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert not status
-    return usage.ru_maxrss / 1e6
 
 
 def measure(events: int, nodes: int) -> dict[str, str]:
@@ -36,7 +24,7 @@ def measure(events: int, nodes: int) -> dict[str, str]:
         cpdg(environment, "import", file, "--shift-to-now")
         rows = {"Import, µs an event": f"{(time.perf_counter() - began) / events * 1e6:.1f}"}
         rows["SQLite, bytes an event"] = f"{Path(home, 'cpdg.sqlite').stat().st_size / events:.0f}"
-        rows["Training's peak memory, GB"] = f"{_peak_of_training(environment):.1f}"
+        rows["Training's peak memory, GB"] = f"{peak_of_training(environment, *TRAINING):.1f}"
         speed = cpdg(environment, "models")["models"][0]["metrics"]["speed"]
         rows["Pre-training, µs an event"] = f"{1e6 / speed['pretrain_events_per_s']:.1f}"
         rows["Fine-tuning, µs an event"] = f"{1e6 / speed['finetune_events_per_s']:.1f}"

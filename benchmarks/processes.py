@@ -26,6 +26,15 @@ def cpdg(environment: dict[str, str], *arguments: object) -> Any:
     return json.loads(done.stdout)
 
 
+def peak_of_training(environment: dict[str, str], *settings: str) -> float:
+    """Train, and return the peak memory in GB, over the command and its children."""
+    command = [sys.executable, "-m", "cpdg", "train", *(part for each in settings for part in ("--set", each))]
+    child = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert not status
+    return usage.ru_maxrss / 1e6
+
+
 class Command(Process):
     def __init__(self, environment: dict[str, str], *arguments: object, log: Path | None = None) -> None:
         streams = {"stderr": log.open("a")} if log else {}

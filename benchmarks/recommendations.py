@@ -1,81 +1,94 @@
-"""How often the next destination is among ten recommended, through the service's own code."""
+"""Top-10 lists from a real server's /recommend, beside the rivals' on the same cases."""
 
-import asyncio
-from collections import Counter, defaultdict
+import functools
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
+from app import limits
 from app.events.files.events import event_chunks
 from app.events.files.options import Options
 from app.events.files.reader import open_rows
 from app.events.schema import Event
-from app.memory.builds import Build
-from app.service import Service
-from app.serving.ingest import IngestOptions
-from app.serving.recommend import popular_destinations
+from app.events.times import iso
 from app.settings import Settings
-from app.sql import nodes
 from app.sql.append import Batch, append_events
-from app.training_requests import Retrain
-from model.ids import node_keys
-from workers.foreground import train_now
+from app.sql.database import Database
+from benchmarks.list_cases import Exam
+from benchmarks.processes import ADMIN_KEY, Api, cpdg
+from model.evaluation.top_k import Graded
+from model.events import Array, Events
 
-RETAIL = Options(where="Quantity > 0", skip_bad_rows=True)
 LOGS = {
-    "amazon_beauty": ("amazon_beauty", Options()),
-    "gowalla_nyc": ("gowalla_nyc", Options()),
-    "retail": ("as-found/online_retail", RETAIL),
+    "Retail": ("as-found/online_retail", Options(where="Quantity > 0", skip_bad_rows=True)),
+    "Beauty": ("amazon_beauty", Options()),
+    "Sports": ("amazon_sports", Options()),
+    "Gowalla": ("gowalla_nyc", Options()),
+    "Complete Journey": ("completejourney", Options()),
 }
-CASES = 1500
-TESTED = 0.1
+INNER, TEST = (0.8, 0.9), (0.9, 1.0)
+
+Figures = dict[str, dict[str, float]]  # by measure
 
 
-async def _replay(service: Service, history: list[Event], rest: list[Event], seed: int) -> dict[str, float]:
-    """Each case is asked when the events strictly before it have been posted."""
-    state, times, own, found = service.state, [event["time"] for event in rest], defaultdict(Counter), Counter()
-    for event in history:
-        own[event["src"]][event["dst"]] += 1
-    assert await state.wait_for_version("v1")
-    sent = 0
-    for case in np.sort(np.random.default_rng(seed).choice(len(rest), CASES, replace=False)):
-        if (before := int(np.searchsorted(times, times[case]))) > sent:
-            assert (await service.ingest.events(rest[sent:before], IngestOptions(allow_gap=False, dry_run=False)))[
-                "applied"
-            ]
-            for event in rest[sent:before]:
-                own[event["src"]][event["dst"]] += 1
-        sent, src, dst = before, rest[case]["src"], rest[case]["dst"]
-        wanted = int(node_keys([f"item:{dst}"])[0])
-        offered = await service.recommender.recommend(src, 10, exclude_seen=False, allow=None, deny=(), at=times[case])
-        found["GET /recommend"] += f"item:{dst}" in dict(offered.items)
-        found["Scoring every item"] += wanted in await _best_of_all(service, state.require(), src, times[case])
-        found["Trending"] += wanted in (await service.database.read(popular_destinations))[:10]
-        found["The source's most frequent"] += dst in dict(Counter(dict(reversed(own[src].items()))).most_common(10))
-    return {method: count / CASES for method, count in found.items()}
-
-
-async def _best_of_all(service: Service, build: Build, src: str, time: int) -> np.ndarray:
-    items = await service.database.read(lambda connection: nodes.destinations(connection, 10**9))
-    scores = build.graph.score(np.append(node_keys([f"user:{src}"]), items)[None], np.array([time]))[0]
-    return items[np.argsort(-scores)[:10]]
-
-
-def hits(data: Path, seed: int, name: str) -> dict[str, float]:
+@functools.lru_cache(1)
+def numbered(data: Path, name: str) -> Events:
+    """The log in time order, with each side's nodes numbered from 0 as they first come."""
     file, options = LOGS[name]
     with open_rows(data / f"{file}.csv.gz", options) as rows:
         (events,) = event_chunks(rows, rows.count)
-    times = [event["time"] for event in events]
-    cut = int(np.searchsorted(times, times[int(len(events) * (1 - TESTED))]))
+    events.sort(key=lambda event: event["time"])
 
-    async def run(service: Service) -> dict[str, float]:
-        async with service.running():
-            return await _replay(service, events[:cut], events[cut:], seed)
+    def numbers(end: str) -> Array:
+        known: dict[str, int] = {}
+        return np.array([known.setdefault(event[end], len(known)) for event in events])
 
+    return Events(numbers("src"), numbers("dst"), np.array([event["time"] for event in events]))
+
+
+def _rows(events: Events) -> list[Event]:
+    columns = zip(events.src.tolist(), events.dst.tolist(), events.time.tolist(), strict=True)
+    return [Event(src=str(src), dst=str(dst), time=moment) for src, dst, moment in columns]
+
+
+def _answers(api: Api, exam: Exam) -> dict[str, Graded]:
+    def top(source: int, **query: Any) -> Array:
+        items = api.client.get("/recommend", params={"src": source, **query}).raise_for_status().json()["items"]
+        return np.array([item["dst"].removeprefix("item:") for item in items], np.int64)
+
+    cases, lists, sent = exam.at_the_cut, [], exam.cut
+    graded = {
+        "all": Graded.of([top(source) for source in cases.sources], cases.truth.all),
+        "new": Graded.of([top(source, exclude_seen=True) for source in cases.sources], cases.truth.new),
+    }
+    for source, seen in zip(exam.next_events.sources, exam.next_events.seen, strict=True):
+        for start in range(sent, seen, limits.EVENTS_A_REQUEST):
+            rows = _rows(exam.events[start : min(seen, start + limits.EVENTS_A_REQUEST)])
+            body = [row | {"time": iso(row["time"])} for row in rows]
+            assert api.client.post("/events?allow_gap=true", json=body).json()["applied"]
+        sent = seen
+        lists.append(top(source, time=iso(int(exam.events.time[seen]))))
+    return graded | {"next": Graded.of(lists, exam.next_events.truth.all)}
+
+
+def ours(data: Path, seed: int, name: str) -> Figures:
+    """Trains a deployment on the events before the cut, with default settings, and asks it over HTTP."""
+    exam = Exam.of(numbered(data, name), *TEST)
     with TemporaryDirectory() as home:
-        service = Service(settings := Settings.model_construct(home=Path(home)))
-        with service.database.blocking.write() as connection:
-            append_events(connection, [Batch(events[:cut])], True)
-        train_now(settings, service.database.blocking, Retrain(set={"seed": seed}), None, lambda _: None)
-        return asyncio.run(run(service))
+        environment = {"CPDG_HOME": home, "CPDG_ADMIN_KEY": ADMIN_KEY, "OMP_NUM_THREADS": "1"}
+        database = Database.of(Settings.model_construct(home=Path(home)))
+        with database.write() as connection:
+            append_events(connection, [Batch(_rows(exam.events[: exam.cut]))], True)
+        database.close()
+        cpdg(environment, "train", "--set", f"seed={seed}")
+        with Api(environment, "--no-trainer") as api:
+            return {measure: exam.summary(graded) for measure, graded in _answers(api.wait_for("ready"), exam).items()}
+
+
+def rival(data: Path, seed: int, name: str, method: str) -> Figures:
+    from benchmarks.list_rivals import tuned  # The rivals' libraries come with the `bench` extra.
+
+    events = numbered(data, name)
+    return tuned(method, Exam.of(events, *INNER), Exam.of(events, *TEST))

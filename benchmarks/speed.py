@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from benchmarks import growth, parts, servers, serving
+from benchmarks import catalogue, growth, parts, servers, serving
 from benchmarks.pages import publish
 from benchmarks.processes import ADMIN_KEY, Api, cpdg
 from benchmarks.skewed import skewed, write_skewed
@@ -141,6 +141,7 @@ PARTS = {
     "serving": endpoints,
     "commands": commands,
     "growth": lambda _: growth.rows(),
+    "catalogue": lambda _: catalogue.rows(),
     "parts": lambda _: parts.rows(),
 }
 
@@ -152,5 +153,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     for part in given.parts or PARTS:
         began, rows = time.perf_counter(), list(PARTS[part](given.data))
-        page = "scaling.md" if part in ("growth", "parts") else "performance.md"
+        page = "scaling.md" if part in ("growth", "catalogue", "parts") else "performance.md"
         publish(page, part, rows, f"speed --data DATA {part}", time.perf_counter() - began, given.write)

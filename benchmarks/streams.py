@@ -1,4 +1,4 @@
-"""A small generated shop, and the real logs in a --data folder."""
+"""Small generated logs, and the real logs in a --data folder."""
 
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,15 @@ def shop(count: int, *, seed: int = 0, users: int = 60, items: int = 30, start: 
             event["label"] = "big" if amount > 60 else "small"
         events.append(event)
     return events
+
+
+def clubs(count: int, *, users: int = 300, items: int = 400, groups: int = 10) -> list[dict[str, Any]]:
+    """Events with few repeats. A user mostly takes the items whose number is like theirs, modulo `groups`."""
+    random = np.random.default_rng(0)
+    sources, drawn = random.integers(users, size=count), random.integers(items, size=count)
+    destinations = np.where(random.random(count) < 0.9, drawn - drawn % groups + sources % groups, drawn)
+    pairs = enumerate(zip(sources, destinations, strict=True))
+    return [{"src": f"u{user}", "dst": f"i{item}", "time": START + 60 * at} for at, (user, item) in pairs]
 
 
 def dataset(events: list[dict[str, Any]], *, bipartite: bool = False) -> Dataset:

@@ -69,6 +69,6 @@ def race(events: Events) -> tuple[float, float, float, float]:
         ).fit()
         seconds = time.perf_counter() - began
         with torch.no_grad():
-            if (reached := exam.average_precision(predictor)) >= goal:
+            if (reached := exam.average_precision(exam.logits(exam.state_at_cut(predictor)))) >= goal:
                 break
     return goal, peer_seconds, seconds, reached

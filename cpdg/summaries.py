@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 DEFAULT_TASK = "default"  # The model's own constant would import NumPy, which --help should not wait for.
+INITIALS = ("auc", "ap", "ndcg")
+RIVALS = {"trending": "trending", "most_frequent": "its own most frequent", "item_to_item": "EASE, with trend"}
 
 
 def _some(items: Sequence[object], total: int) -> str:
@@ -55,7 +57,7 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _table(title: str, rows: Mapping[str, Any], *keys: str) -> Iterator[str]:
-    yield f"  {title:<36}" + "".join(f"{key.upper() if len(key) < 4 else key:>11}" for key in keys)
+    yield f"  {title:<36}" + "".join(f"{key.upper() if key in INITIALS else key:>11}" for key in keys)
     for name, results in rows.items():
         if results:
             cells = ("-" if results[key] is None else f"{results[key]:.4f}" for key in keys)
@@ -67,7 +69,8 @@ def _rules(results: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def headline_figures(metrics: Mapping[str, Any]) -> list[str]:
-    figures = {"link AP": metrics.get("link", {}).get("ap")}
+    lists = metrics.get("recommend", {}).get("all") or {}
+    figures = {"link AP": metrics.get("link", {}).get("ap"), "NDCG@10": lists.get("ndcg")}
     for task, classes in metrics["tasks"].items():
         figures["class AUC" if task == DEFAULT_TASK else f"{task} AUC"] = classes["auc"]
     return [f"{name} {value:.4f}" for name, value in figures.items() if value]
@@ -94,6 +97,8 @@ def _whole_model_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield f"Left out of training, as their times lie far from all the rest: {strays:,} of the events."
         yield "  One that is the newest sets the present, and so ages every node. See `cpdg events` and `delete-event`."
     yield from _link_lines(metrics["link"]) if "link" in metrics else [f"No links: {metrics['no_links']}."]
+    if "recommend" in metrics:
+        yield from _list_lines(metrics["recommend"])
     for task, classes in metrics["tasks"].items():
         yield from _class_lines(task, classes)
     for task, reason in metrics["untrained_tasks"].items():
@@ -106,6 +111,15 @@ def _link_lines(link: Mapping[str, Any]) -> Iterator[str]:
     yield from _table(f"{link['events']:,} test events", {"CPDG": link, **parts, **_rules(link)}, "auc", "ap")
     if "mrr" in link:
         yield "  MRR {mrr:.4f} and hits@10 {hits_at_10:.4f}, against {ranked_against:,} negatives".format_map(link)
+
+
+def _list_lines(lists: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Recommendations: each source's top {lists['k']} as the test part begins, against what it has in that part"
+    rows = {"CPDG": lists} | {f"rival: {RIVALS[name]}": rival for name, rival in lists["rivals"].items()}
+    for kind, title in (("all", "any destination"), ("new", "new to the source")):
+        if lists[kind]:
+            figures = {name: row[kind] for name, row in rows.items()}
+            yield from _table(f"{lists[kind]['sources']:,} sources, {title}", figures, "recall", "ndcg", "coverage")
 
 
 def _class_lines(task: str, classes: Mapping[str, Any]) -> Iterator[str]:

@@ -107,6 +107,7 @@ class FinetuneConfig(_Group):
     finetune_epochs: int = setting(2, "Most passes over the fine-tuning events", 1, 1000)
     finetune_rate: float = setting(1.5e-3, "Peak of the one-cycle schedule in fine-tuning", 1e-6, 1)
     finetune_share: float = setting(1.0, "Fine-tune on this newest share of the fine-tuning events", 1e-4, 1)
+    ranker: bool = setting(True, "Fit taste, and train a ranker of whole lists over the link head. It needs traces")
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,13 @@ from model.archive import pack, unpack
 from model.description import ModelDescription
 from model.errors import DamagedError, FormatError
 from model.events import Array
+from model.inputs.layout import InputLayout
 from model.predictor import Predictor
 from model.state.table import as_bytes, record_type
+from model.taste.fitted import Taste
 from model.upgrade import MODEL_FORMAT, SNAPSHOT_FORMAT, upgraded_model, upgraded_snapshot
+
+TASTE = "taste."  # begins the names of its arrays
 
 
 def dump_model(predictor: Predictor) -> bytes:
@@ -21,18 +25,28 @@ def dump_model(predictor: Predictor) -> bytes:
     about = {
         "format": MODEL_FORMAT,
         "model": predictor.description.to_json(),
-        "inputs": {"node": list(layout.node_inputs), "pair": list(layout.pair_inputs)},  # Each task lists its own.
+        "inputs": _input_names(layout),
         "record": describe_record(record_type(layout, predictor.memory.size)),
     }
-    return pack({name: part.cpu().contiguous().numpy() for name, part in predictor.state_dict().items()}, about)
+    arrays = {name: part.cpu().contiguous().numpy() for name, part in predictor.state_dict().items()}
+    if predictor.taste:
+        arrays |= {TASTE + name: array for name, array in predictor.taste.arrays().items()}
+    return pack(arrays, about)
+
+
+def _input_names(layout: InputLayout) -> dict[str, list[str]]:
+    """Each classifier lists its own class inputs."""
+    return {"node": list(layout.node_inputs), "pair": list(layout.pair_inputs), "ranker": list(layout.ranker_inputs)}
 
 
 def load_model(data: bytes) -> Predictor:
     arrays, about = upgraded_model(*unpack(data))
     description = ModelDescription.from_json(about["model"])
     predictor = Predictor(description, arrays["nodes"], arrays["destinations"], len(arrays["memory.vectors"]) - 1)
-    if about["inputs"] != {"node": list(predictor.layout.node_inputs), "pair": list(predictor.layout.pair_inputs)}:
+    if about["inputs"] != _input_names(predictor.layout):
         raise FormatError("this model was trained on other inputs than this release computes: upgrade cpdg")
+    if taste := {name.removeprefix(TASTE): arrays.pop(name) for name in list(arrays) if name.startswith(TASTE)}:
+        predictor.taste = Taste(**taste)
     predictor.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     return predictor.eval()
 

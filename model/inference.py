@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from model.candidates.shortlist import HUB_EVENTS, Shortlist, shortlist
+from model.candidates.trending import TREND_EVENTS, Trending
+from model.candidates.walk import Walk
 from model.config import MAX_WINDOW
 from model.errors import NoLinksError, QueryError
 from model.events import NO_LABELS, NOTHING, Array, Dataset, Events, Labels
@@ -24,9 +27,20 @@ from model.state.stream import EMPTY_STREAM, NO_CHANGES
 from model.state.summaries import DESTINATION, NEVER_SEEN, SOURCE, Activity, Partners, recent_partners, roles_of
 from model.state.view import View
 from model.tasks.classes.counting import counted_for_now, falling_due, is_waiting, label_changes
+from model.taste.fitted import Taste
 from model.times import EARLIEST
 
-__all__ = ["DESTINATION", "NEVER_SEEN", "SOURCE", "CachedGraphState", "GraphState"]
+__all__ = [
+    "DESTINATION",
+    "HUB_EVENTS",
+    "NEVER_SEEN",
+    "SOURCE",
+    "TREND_EVENTS",
+    "CachedGraphState",
+    "GraphState",
+    "Trending",
+    "Walk",
+]
 
 Time = str | float | datetime | Array | None  # as the API takes it, or an array of microseconds with one for each query
 Waiting = Mapping[str, Labels]  # by task, earlier labels that may still be waiting for its label_delay to pass
@@ -119,16 +133,37 @@ class GraphState:
         return trial.classify(data.events.src, task, time)[0]
 
     @torch.no_grad()
-    def backtest(self, events: Events, nodes: Array, times: Array) -> Array:
-        """Apply sorted events, and return the logits that `score` would have been based on at each of these times."""
+    def backtest(
+        self, events: Events, nodes: Array, times: Array, read: Callable[[View], Tensor] | None = None
+    ) -> Array:
+        """Apply sorted events, and return the logits that `score` would have been based on at each of these times.
+
+        Training passes `read`, to get something else from each view in place of its logits.
+        """
         order, stream = np.argsort(times, kind="stable"), self._table.stream(events)
         queries = stream.queries_before(self._rows(nodes[order], pairs=True), self._times(times[order], len(nodes)))
-        logits = np.empty((len(nodes), nodes.shape[1] - 1), np.float32)
-        logits[order] = torch.cat(list(map(self._predictor.link, replay(self._table, stream, queries)))).cpu().numpy()
+        in_order = torch.cat(list(map(read or self._predictor.link, replay(self._table, stream, queries))))
+        logits = in_order.cpu().numpy()[np.argsort(order)]
         newest = int(events.time.max(initial=self.newest))
         apply(self._table, EMPTY_STREAM._replace(label_changes=self._label_changes(NO_LABELS, newest, None)))
         self.newest = newest
         return logits
+
+    def hop(self, walk: Walk) -> None:
+        """Take a walk's next hop. This is for a caller who must first fetch the records that each hop needs."""
+        walk.hop(self._table)
+
+    def shortlist(
+        self, walk: Walk, past: Array, trending: Trending, barred: Array = NOTHING, fewest: int = 0
+    ) -> Shortlist:
+        """The destinations that are worth scoring for the walk's source, whose events went to those in `past`."""
+        while not walk.is_done:
+            self.hop(walk)
+        return shortlist(self._table, walk, past, trending, barred, fewest)
+
+    def use_taste(self, taste: Taste) -> None:
+        """Answer with another fit of taste than the model's own, as training does for each period."""
+        self._table.use_taste(taste)
 
     def require_links(self) -> None:
         if reason := self.description.no_links:
@@ -139,7 +174,7 @@ class GraphState:
     def inputs(self) -> dict[str, str]:
         """A plain description of each of the model's inputs, by name."""
         layout = self._predictor.layout
-        return layout.node_inputs | layout.pair_inputs | layout.class_inputs
+        return layout.node_inputs | layout.pair_inputs | layout.ranker_inputs | layout.class_inputs
 
     def keys(self) -> Array:
         """The nodes that it holds."""

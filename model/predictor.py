@@ -11,13 +11,15 @@ from model.backbone.memory import Memory
 from model.config import MAX_WINDOW, Config
 from model.description import ModelDescription, TaskSpec
 from model.events import Array
+from model.index import KeyIndex
 from model.inputs.layout import InputLayout
-from model.state.index import KeyIndex
 from model.state.table import Dynamics, Table
 from model.state.view import View
 from model.tasks.classes.head import ClassTask
 from model.tasks.embedding import Enhanced
 from model.tasks.links import LinkTask
+from model.tasks.ranker import Ranker
+from model.taste.fitted import NO_TASTE
 
 
 class Predictor(nn.Module):
@@ -34,6 +36,8 @@ class Predictor(nn.Module):
         network, features = description.config.network, len(description.features.columns)
         self.memory = Memory(network, features, vectors)
         self.links = LinkTask(network, self.layout, features, len(nodes))
+        self.ranker = Ranker(network.width, self.layout) if self.layout.ranker_inputs else None
+        self.taste = NO_TASTE  # The ranker has a say only once there is one.
         self.tasks = nn.ModuleDict()
         for spec in description.tasks.values():
             self.add_classifier(spec)
@@ -62,11 +66,18 @@ class Predictor(nn.Module):
 
     def table(self, window: int = MAX_WINDOW) -> Table:
         """An empty table, which takes up to `window` events in one step."""
-        description = self.description
-        return Table(Dynamics(self.memory, self.layout, description.clock, description.features, self.known), window)
+        clock, features = self.description.clock, self.description.features
+        return Table(Dynamics(self.memory, self.layout, clock, features, self.known, self.taste), window)
 
     def link(self, view: View, enhanced: Enhanced | None = None) -> Tensor:
         """The logit of each query's source meeting each of its candidates: [Q, N - 1]."""
+        hidden, logits = self.link_head(view, enhanced)
+        if not view.ranker_inputs.shape[2] or (ranker := self.ranker) is None:
+            return logits
+        return torch.lerp(logits, ranker(ranker.inputs(view, hidden, logits)), ranker.trust)
+
+    def link_head(self, view: View, enhanced: Enhanced | None = None) -> tuple[Tensor, Tensor]:
+        """The link head's last hidden layer and its logits, before the ranker has had its say."""
         parts = list(enhanced or self.links.enhanced(view))
         if self.config.network.vectors:
             parts.append(self.memory.vector(view.vectors.flatten()))

@@ -23,10 +23,33 @@ class LinkTests(LinkFigures):
 class LinkReport(LinkTests):
     rules: dict[str, LinkTests]
     validation_ap: float | None
+    validation_ndcg: NotRequired[float | None]  # of top-10 lists, of all destinations and of new ones together
+    ranker_trust: NotRequired[float]  # the ranker's share in a link's logit
     mrr: NotRequired[float]
     hits_at_10: NotRequired[float]
     ranked_against: NotRequired[int]
     ranked_events: NotRequired[int]
+
+
+class TopFigures(TypedDict):
+    """Means over the sources that had something to find. Coverage is the share of destinations in their lists."""
+
+    recall: float
+    ndcg: float
+    coverage: float
+    sources: int
+
+
+class ListTests(TypedDict):
+    all: TopFigures | None
+    new: TopFigures | None  # What a source had before is left out of both its list and the truth.
+
+
+class RecommendReport(ListTests):
+    """One list for each source at the start of the test part, against the destinations that it has in that part."""
+
+    k: int
+    rivals: dict[str, ListTests]
 
 
 class Ranking(TypedDict):
@@ -78,6 +101,7 @@ class Comparison(TypedDict):
 
 class Comparisons(TypedDict):
     link: Comparison | None
+    recommend: NotRequired[Comparison | None]
     classify: Comparison | None
     tasks: NotRequired[dict[str, Comparison | None]]
 
@@ -107,6 +131,7 @@ class Speed(TypedDict):
 
 class Report(TypedDict):
     link: NotRequired[LinkReport]
+    recommend: NotRequired[RecommendReport]  # It needs a source with events both before the test part and in it.
     no_links: NotRequired[str]
     tasks: NotRequired[dict[str, ClassReport]]
     untrained_tasks: NotRequired[dict[str, str]]  # why each has no classifier

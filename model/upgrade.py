@@ -37,7 +37,7 @@ def upgraded_model(arrays: Arrays, about: About, *, bipartite: bool = False) -> 
         blocks += ["label_counts:default"]
     texts = {name: list(map(value_hash, values)) for name, values in about["features"]["texts"].items()}
     model = {
-        "config": grouped(settings | {"labels_from": ""}),
+        "config": grouped(settings | {"labels_from": "", "ranker": True}),
         "clock": about["clock"],
         "features": {"numbers": about["features"]["numbers"], "texts": texts, "plain_numbers_only": True},
         "blocks": blocks,
@@ -48,7 +48,7 @@ def upgraded_model(arrays: Arrays, about: About, *, bipartite: bool = False) -> 
         "tasks": {"default": _task_spec(question, settings, reads_inputs)} if question else {},
         "untrained_tasks": {} if question else {"default": about["no_classifier"]},
     }
-    inputs = {"node": _under("activity", ACTIVITY), "pair": PAIR_INPUTS if reads_inputs else []}
+    inputs = {"node": _under("activity", ACTIVITY), "pair": PAIR_INPUTS if reads_inputs else [], "ranker": []}
     return _weights(arrays, reads_inputs), {"format": 2, "model": model, "inputs": inputs}
 
 

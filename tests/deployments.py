@@ -46,6 +46,7 @@ QUICK = {
     "class_epochs": 1,
     "checkpoints": 3,
     "batch_size": 100,
+    "ranker": False,
 }
 ADMIN = {"Authorization": "Bearer admin-secret"}
 HISTORY = shop(1500)
@@ -64,7 +65,7 @@ class Deployment:
     def trained_backup(cls, folder):
         deployment = cls(folder / "home")
         deployment.append(HISTORY)
-        deployment.train(label_inputs=True, pretrain_epochs=3)
+        deployment.train(label_inputs=True, pretrain_epochs=3, ranker=True)
         backup.back_up(deployment.settings, deployment.database, folder / "backup", lambda *_: None)
         return folder / "backup"
 

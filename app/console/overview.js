@@ -8,10 +8,16 @@ import { html, useState } from "./vendor/preact.js";
 
 const JOBS_SHOWN = 10;
 const WHERE = "It is CPDG_ADMIN_KEY, or in admin.key in the data folder.";
-const VERSION_HEADINGS = ["Version", "Trained", "Link AUC", "Link AP", "Repeat rule AP", "Popularity rule AP", "Class AUC", "Best rule AUC", ""];
+const VERSION_HEADINGS = ["Version", "Trained", "NDCG@10", "Best rival NDCG@10", "Link AUC", "Link AP", "Best rule AP", "Class AUC", "Best rule AUC", ""];
 
 const isOpen = (job) => ["queued", "running"].includes(job.state);
-const bestRule = (rules) => figure(rules && Math.max(...Object.values(rules).map((rule) => rule.auc ?? 0)));
+const best = (rivals, measure) => soft(figure(rivals && Math.max(...Object.values(rivals).map((rival) => measure(rival) ?? 0))));
+
+// A line for lists of any destination, and one for lists of those that are new to the source.
+function byKind(lists, draw) {
+  const lines = ["all", "new"].filter((kind) => lists?.[kind]).map((kind) => html`<div>${draw(kind)}</div>`);
+  return lines.length ? html`<div>${lines}</div>` : figure(null);
+}
 
 // A line for each of a version's classifiers.
 function byTask(tasks, draw) {
@@ -24,16 +30,17 @@ function standing(version, status) {
   return version === status.activated && (status.problem ? badge("cannot serve", "failed") : badge("loading", "running"));
 }
 
-function versionRow({ version, created, metrics: { link, tasks } }, status, button) {
+function versionRow({ version, created, metrics: { link, recommend, tasks } }, status, button) {
   const cells = [
     [version, " ", standing(version, status)],
     moment(created),
+    byKind(recommend, (kind) => `${kind} ${figure(recommend[kind].ndcg)}`),
+    byKind(recommend, (kind) => best(recommend.rivals, (rival) => rival[kind].ndcg)),
     figure(link?.auc),
     figure(link?.ap),
-    soft(figure(link?.rules.repeat.ap)),
-    soft(figure(link?.rules.popularity.ap)),
+    best(link?.rules, (rule) => rule.ap),
     byTask(tasks, ({ question, auc }, name) => html`<span title=${question}>${name !== "default" && `${name} `}${figure(auc)}</span>`),
-    byTask(tasks, ({ rules }) => soft(bestRule(rules))),
+    byTask(tasks, ({ rules }) => best(rules, (rule) => rule.auc)),
     version !== status.activated && button(`Activate ${version}`, `admin/models/${version}/activate`),
   ];
   return [version, cells];

@@ -6,7 +6,7 @@ import numpy as np
 
 from app.storage import Storage
 from model.events import Dataset, Events
-from model.inference import GraphState
+from model.inference import GraphState, Trending, Walk
 
 
 class LoadedModels:
@@ -38,5 +38,6 @@ def _warm_up(model: GraphState) -> None:
     trial.roles(keys)
     if not model.description.no_links:
         trial.score(keys[None])
+        trial.shortlist(Walk(1), keys[:1], Trending(keys))
     for task in model.description.tasks:
         trial.classify(keys, task)

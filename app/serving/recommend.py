@@ -11,18 +11,14 @@ from sqlalchemy import Connection
 from app import limits
 from app.events.times import iso
 from app.memory.state import ServingState
-from app.serving.candidates import Walk, first_distinct, trending
 from app.serving.query_time import query_time
 from app.serving.roles import check_meetings, cold_among
 from app.serving.seen import Seen
 from app.sql import nodes
 from model.events import NOTHING, Array
 from model.ids import node_keys
-from model.inference import DESTINATION
+from model.inference import DESTINATION, TREND_EVENTS, Trending, Walk
 
-NEARBY = 300
-TRENDING = 300
-TREND_EVENTS = 20_000
 TREND_SECONDS = 2.0
 
 
@@ -35,29 +31,20 @@ class Recommended(NamedTuple):
     never_destinations: list[str]  # among those allowed
 
 
-def popular_destinations(connection: Connection) -> Array:
-    """Those that trend, then others, so that a small catalogue is there whole."""
-    ranked = trending(nodes.newest_destinations(connection, TREND_EVENTS))
-    if len(ranked) >= 2 * limits.ROWS_A_QUERY:
-        return ranked
-    return first_distinct(np.append(ranked, nodes.destinations(connection, 2 * limits.ROWS_A_QUERY)))
-
-
-def shortlist(nearby: Array, popular: Array, barred: Array, k: int) -> Array:
-    nearby = first_distinct(nearby[~np.isin(nearby, barred)])[:NEARBY]
-    taken = np.append(barred, nearby)
-    popular = popular[: len(taken) + 2 * k + NEARBY + TRENDING]
-    return np.append(nearby, popular[~np.isin(popular, taken)][: max(NEARBY + TRENDING - len(nearby), 2 * k)])
+def read_trending(connection: Connection) -> Trending:
+    newest = nodes.newest_destinations(connection, TREND_EVENTS)
+    has_enough = len(np.unique(newest)) >= 2 * limits.ROWS_A_QUERY
+    return Trending(newest, NOTHING if has_enough else nodes.destinations(connection, 2 * limits.ROWS_A_QUERY))
 
 
 class Recommender:
     def __init__(self, state: ServingState) -> None:
         self.state, self.seen = state, Seen(state.database)
-        self._popular = NOTHING
+        self._popular = Trending(NOTHING)
         self._erasures, self._offset, self._read_at = -1, -1, 0.0  # as of when it was read
         self._reading = asyncio.Lock()
 
-    async def _trending(self) -> Array:
+    async def _trending(self) -> Trending:
         """A small log is read again after each change. A large one hardly changes from one second to the next."""
         async with self._reading:
             erasures, offset = (
@@ -66,20 +53,19 @@ class Recommender:
             )
             is_recent = offset > TREND_EVENTS and time.monotonic() < self._read_at + TREND_SECONDS
             if erasures != self._erasures or (offset != self._offset and not is_recent):
-                self._popular = await self.state.database.read(popular_destinations)
+                self._popular = await self.state.database.read(read_trending)
                 self._erasures, self._offset, self._read_at = erasures, offset, time.monotonic()
             return self._popular
 
-    async def _shortlist(self, source: Array, own: Array | None, barred: Array, k: int) -> Array:
-        """The destinations near the source, and then popular ones. `own` are all that it has met, or None for a hub."""
-        popular, walk = await self._trending(), Walk(int(source[0]))
-        async with self.state.holding(source) as build:
-            is_known = build.graph.roles(self.state.unless_erased(source)).any()
-            while is_known and not walk.done:
-                await build.fetch(walk.frontier, neighbours=False)
-                walk.step(build.graph)
-        few = NOTHING if own is None or len(own) > NEARBY else own
-        return shortlist(np.concatenate([few, walk.found() if is_known else NOTHING]), popular, barred, k)
+    async def _shortlist(self, source: Array, past: Array, barred: Array, k: int, exclude_seen: bool) -> Array:
+        trending = await self._trending()
+        async with self.state.holding(source, neighbours=False) as build:
+            walk = Walk(int(self.state.unless_erased(source)[0]))
+            while not walk.is_done:
+                await build.fetch(walk.needed, neighbours=False)
+                build.graph.hop(walk)
+            shortlist = build.graph.shortlist(walk, past, trending, barred, 2 * k)
+        return shortlist.unmet if exclude_seen else shortlist.keys
 
     async def _new_to_a_hub(self, source: int, candidates: Array, barred: Array, k: int) -> Array:
         """Where it has met nearly all that is near or popular, other destinations fill the list."""
@@ -88,21 +74,19 @@ class Recommender:
             return keys
         others = await self.seen.likely_unmet(source, len(barred) - 1)
         others = others[~np.isin(others, np.append(barred, candidates))]
-        return np.append(keys, await self.seen.unmet(source, others, max(TRENDING, 2 * k)))
+        return np.append(keys, await self.seen.unmet(source, others, max(len(candidates), 2 * k)))
 
     async def _candidates(
         self, source: Array, allowed: Array | None, denied: Array, k: int, exclude_seen: bool
     ) -> Array:
         key = int(source[0])
-        own = await self.seen.destinations(key) if allowed is None or exclude_seen else NOTHING
-        barred = np.concatenate(
-            [denied, source, self.state.erased, own if exclude_seen and own is not None else NOTHING]
-        )
-        needs_the_log = exclude_seen and own is None  # A hub has met too many to bar them beforehand.
+        found = await self.seen.destinations(key) if allowed is None or exclude_seen else NOTHING
+        past, barred = NOTHING if found is None else found, np.concatenate([denied, source, self.state.erased])
+        needs_the_log = exclude_seen and found is None  # A hub has met too many to bar them beforehand.
         if allowed is not None:
-            keys = np.setdiff1d(allowed, barred)
+            keys = np.setdiff1d(allowed, np.append(barred, past))
             return await self.seen.unmet(key, keys, len(keys)) if needs_the_log else keys
-        keys = await self._shortlist(source, own, barred, k)
+        keys = await self._shortlist(source, past, barred, k, exclude_seen)
         return await self._new_to_a_hub(key, keys, barred, k) if needs_the_log else keys
 
     async def recommend(

@@ -10,8 +10,8 @@ from app import limits
 from app.sql import nodes
 from app.sql.async_database import AsyncDatabase
 from model.events import NOTHING, Array
+from model.inference import HUB_EVENTS
 
-EVENTS_READ = 5000
 HUBS_KEPT, KEPT_SECONDS = 64, 30.0
 SPARE = 4 * limits.RECOMMENDATIONS
 
@@ -22,9 +22,9 @@ class Seen:
         self._unmet: OrderedDict[int, tuple[float, int, Array]] = OrderedDict()
 
     async def destinations(self, source: int) -> Array | None:
-        """All of them; or None for a hub, which has too many events to read."""
-        met = await self.database.read(lambda connection: nodes.destinations_of(connection, source, EVENTS_READ))
-        return np.unique(met) if len(met) < EVENTS_READ else None
+        """That of each of its events; or None for a hub, which has too many events to read."""
+        met = await self.database.read(lambda connection: nodes.destinations_of(connection, source, HUB_EVENTS))
+        return met if len(met) < HUB_EVENTS else None
 
     async def unmet(self, source: int, candidates: Array, wanted: int) -> Array:
         """The first `wanted` of the candidates that a hub has not met. They are checked in growing batches."""

@@ -10,6 +10,7 @@ from model.events import Array
 
 FEWEST = 10  # of each kind of case
 TOLERATED_DROP = 0.01
+TOLERATED_SHARE = 0.03  # of NDCG, whose scale differs tenfold between logs
 RESAMPLES = 50
 METRICS: dict[str, Callable[..., float]] = {"ap": average_precision_score, "auc": roc_auc_score}
 
@@ -28,3 +29,17 @@ def compare(metric: str, truth: Array, new: Array, serving: Array) -> dict[str, 
         drops = [measure(truth, serving, sample_weight=w) - measure(truth, new, sample_weight=w) for w in weights]
         worse = bool(theirs - ours > 2 * np.std(drops))
     return {"metric": metric, "new": ours, "serving": theirs, "cases": len(truth), "clearly_worse": worse}
+
+
+def lists_are_clearly_worse(ndcg: Array, other: Array) -> bool:
+    """Whether the mean drops by over 3% of the other's, and by over two standard errors. Both are of the same lists."""
+    drops = other - ndcg
+    return bool(drops.mean() > max(TOLERATED_SHARE * other.mean(), 2 * drops.std() / np.sqrt(len(drops))))
+
+
+def compare_lists(new: Array, serving: Array) -> dict[str, Any] | None:
+    """Compare two models' NDCG for the same lists. Returns None if there are too few to judge by."""
+    if len(new) < FEWEST:
+        return None
+    means = {"new": float(new.mean()), "serving": float(serving.mean())}
+    return {"metric": "ndcg", **means, "cases": len(new), "clearly_worse": lists_are_clearly_worse(new, serving)}

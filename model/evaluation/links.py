@@ -1,20 +1,24 @@
 """Scores a model on held-back events, always by an exact replay under frozen weights."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from model.config import Config
-from model.evaluation.comparison import compare
+from model.evaluation.comparison import compare, compare_lists
+from model.evaluation.lists import ListEvaluator
 from model.evaluation.metrics import link_metrics, ranking_metrics, ranks
 from model.evaluation.negatives import DYGLIB_BATCH, distinct_others, other_destinations, own_past_partners, past_pairs
 from model.evaluation.rules import rule_scores
 from model.evaluation.splits import in_field
 from model.events import Array, Dataset, Events
+from model.index import KeyIndex
 from model.inference import GraphState
 from model.predictor import Predictor
-from model.state.index import KeyIndex
+from model.state.view import View
 
 MOST_RANKED_PAIRS = 6_000_000
 
@@ -35,9 +39,8 @@ class LinkEvaluator:
     def __init__(self, events: Events, targets: Array, config: Config) -> None:
         self.events, self.targets, self.config = events, targets, config
         index = KeyIndex()
-        self.ends = index.add(events.ends)
-        self.keys = np.zeros(index.size, np.int64)
-        self.keys[self.ends] = events.ends
+        self.ends, self.keys = index.add(events.ends), index.keys()
+        self.lists = ListEvaluator(events, targets, config.trainer.seed)
         self.true, self.times = self.ends[targets], events.time[targets]
         self.pool = np.unique(self.ends[in_field(events, config.data.finetune_field), 1])
         self.dyglib = config.data.protocol == "dyglib"
@@ -51,24 +54,35 @@ class LinkEvaluator:
             return np.column_stack([sources, self.random.choice(pool, len(true))])
         return np.column_stack([sources, other_destinations(pool, destinations, 1, self.random)])
 
-    def _logits(self, predictor: Predictor) -> Array:
-        """For each target, the logit of the true link and then of the false one."""
-        nodes = self.keys[np.column_stack([self.true, self.false[:, 1]])]
-        return GraphState(predictor).backtest(self.events[: self.targets[-1] + 1], nodes, self.times)
+    def state_at_cut(self, predictor: Predictor) -> GraphState:
+        """The state just before the first target."""
+        state = GraphState(predictor)
+        state.update(Dataset(self.lists.before))
+        return state
 
-    def average_precision(self, predictor: Predictor) -> float:
-        true, false = self._logits(predictor).T
+    def logits(self, state: GraphState, read: Callable[[View], Tensor] | None = None) -> Array:
+        """For each target, the logit of the true link and then of the false one. It moves the state on from the cut."""
+        nodes = self.keys[np.column_stack([self.true, self.false[:, 1]])]
+        return state.backtest(self.events[len(self.lists.before) : self.targets[-1] + 1], nodes, self.times, read)
+
+    def average_precision(self, logits: Array) -> float:
+        true, false = logits.T
         return link_metrics(true, false, self.batch)["ap"]
 
-    def compare(self, new: Predictor, serving: Predictor) -> dict[str, Any] | None:
+    def compare(self, new: Predictor, serving: Predictor) -> dict[str, Any]:
+        """Both models' lists, and their scores against random destinations."""
+        ndcg, logits = [], []
+        for predictor in (new, serving):
+            state = self.state_at_cut(predictor)
+            ndcg.append(self.lists.figures(state).ndcg)
+            logits.append(self.logits(state).ravel())
         truth = np.tile([True, False], len(self.targets))
-        return compare("ap", truth, self._logits(new).ravel(), self._logits(serving).ravel())
+        return {"recommend": compare_lists(*ndcg), "link": compare("ap", truth, *logits)}
 
     def report(self, predictor: Predictor, trained_on: Events) -> tuple[dict[str, Any], GraphState]:
-        """Every link metric, and the state after all the events."""
-        state, start = GraphState(predictor), int(np.searchsorted(self.events.time, self.times[0]))
-        state.update(Dataset(self.events[:start]))
-        rest = self.events[start:]
+        """The report's parts on links and on lists, and the state after all the events."""
+        state, rest = self.state_at_cut(predictor), self.events[len(self.lists.before) :]
+        lists = self.lists.report(state)
         ranking = self._ranking(state.copy(), rest) if self.config.data.rank_against else {}
 
         tests = self._false_links(trained_on)
@@ -76,7 +90,8 @@ class LinkEvaluator:
         times = np.concatenate([self.times, *(self.times[test.targets] for test in tests.values())])
         metrics = self._graded(state.backtest(rest, self.keys[pairs], times)[:, 0], tests)
         rules = rule_scores(self.ends, self.events.time, pairs, times)
-        return metrics | ranking | {"rules": {name: self._graded(rule, tests) for name, rule in rules.items()}}, state
+        links = metrics | ranking | {"rules": {name: self._graded(rule, tests) for name, rule in rules.items()}}
+        return {"link": links} | ({"recommend": lists} if lists else {}), state
 
     def _false_links(self, trained_on: Events) -> dict[str, FalseLinks]:
         every = np.arange(len(self.targets))

@@ -6,6 +6,8 @@ A block's module defines `BLOCK`. Its functions are plain Python that Numba can 
     note_label(state, change)
     read(states, histories, query, clock, out)
 
+The `read` of a block's ranker inputs also gets the model's TasteTables, as a last argument.
+
 `state` is the block's part of one node's record, and `states` holds that by row. `node` and `partner` are histories.
 `out` is an array of structs, with a field for each input, and starts at zero.
 
@@ -104,12 +106,13 @@ class InputBlock:
     note_label: Callable[..., None] | None = None
     node_inputs: Reader | None = None  # `out` has a struct for each of the query's rows.
     pair_inputs: Reader | None = None  # `out` has a struct for each candidate. The link head reads these.
+    ranker_inputs: Reader | None = None  # The same, but only the ranker reads them, so they cost pre-training nothing.
     class_inputs: Reader | None = None  # `out` has one struct. Classifiers read these.
     wanted: Callable[[Config], bool] = with_traces  # whether a new version has the block
     for_task: Callable[[TaskConfig], bool] | None = None  # With this, each task that wants the block has its own.
 
     def __post_init__(self) -> None:
-        if self.for_task and (self.node_inputs or self.pair_inputs):
+        if self.for_task and (self.node_inputs or self.pair_inputs or self.ranker_inputs):
             raise TypeError(f"{self.name}: a block of one task can have only class inputs, as all tasks see the others")
         if self.note_label and not self.for_task:
             raise TypeError(f"{self.name}: labels belong to a task, so note_label needs for_task")

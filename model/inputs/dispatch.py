@@ -17,8 +17,9 @@ from model.compiled import Struct, as_c_function, call, inlined
 from model.events import NOTHING, Array
 from model.inputs.block import LABEL_CHANGE, InputBlock, Meeting, Query, Reader, struct_of
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, HISTORY, meeting_of, note_meeting
+from model.taste.fitted import NO_TASTE
 
-NODE, PAIR, CLASS = range(3)  # the kinds of input
+NODE, PAIR, CLASS, RANKER = KINDS = range(4)  # the kinds of input
 
 # One block of a version. An address is 0 where the block has no such function.
 CALLS = np.dtype(
@@ -26,14 +27,14 @@ CALLS = np.dtype(
         ("offset", "i8"),  # where its state begins in a record
         ("note", "i8"),
         ("note_label", "i8"),
-        ("read", "i8", 3),  # for each kind of input
-        ("column", "i8", 3),  # where its inputs of each kind begin
+        ("read", "i8", len(KINDS)),  # for each kind of input
+        ("column", "i8", len(KINDS)),  # where its inputs of each kind begin
     ]
 )
 
 
 def readers_of(block: InputBlock) -> dict[int, Reader]:
-    readers = {NODE: block.node_inputs, PAIR: block.pair_inputs, CLASS: block.class_inputs}
+    readers = {NODE: block.node_inputs, PAIR: block.pair_inputs, CLASS: block.class_inputs, RANKER: block.ranker_inputs}
     return {kind: reader for kind, reader in readers.items() if reader}
 
 
@@ -52,7 +53,8 @@ def compile_block(block: InputBlock, offset: int, columns: list[int]) -> tuple[A
     reads = [0] * len(columns)
     for kind, reader in readers_of(block).items():
         out = numba.from_dtype(struct_of(reader.inputs))
-        reads[kind] = address(reader.read, by_row(state), by_row(history), query, clock, by_row(out))
+        more = [numba.typeof(NO_TASTE.tables)] if kind == RANKER else []
+        reads[kind] = address(reader.read, by_row(state), by_row(history), query, clock, by_row(out), *more)
     note = address(block.note, state, history, history, meeting, clock)
     return offset, note, address(block.note_label, state, change), reads, columns
 
@@ -88,10 +90,14 @@ def note_label(blocks: Array, records: Array, change: Struct) -> None:
 
 @inlined
 def read_inputs(
-    blocks: Array, records: Array, histories: Array, kind: int, query: Query, clock: Struct, out: Array
+    blocks: Array, records: Array, histories: Array, kind: int, query: Query, clock: Struct, out: Array, more: Any
 ) -> None:
-    """Fill in every block's inputs of one kind. `out` has a row for each node or pair."""
+    """Fill in every block's inputs of one kind. `out` has a row for each node or pair.
+
+    `more` is a tuple of the further arguments that this kind has.
+    """
     for at in range(len(blocks)):
         block = blocks[at]
         if block.read[kind]:
-            call(block.read[kind], (records[:, block.offset], histories, query, clock, out[:, block.column[kind]]))
+            states, columns = records[:, block.offset], out[:, block.column[kind]]
+            call(block.read[kind], (states, histories, query, clock, columns, *more))

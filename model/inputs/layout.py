@@ -12,7 +12,7 @@ from model.errors import FormatError
 from model.events import Array
 from model.inputs import registry
 from model.inputs.block import Group, InputBlock
-from model.inputs.dispatch import CALLS, CLASS, NODE, PAIR, compile_block, readers_of
+from model.inputs.dispatch import CALLS, CLASS, KINDS, NODE, PAIR, RANKER, compile_block, readers_of
 from model.inputs.history import HISTORY
 
 TASK_MARK = ":"  # A block that belongs to one task is listed as in label_counts:fraud.
@@ -60,8 +60,9 @@ class InputLayout:
             if block not in registered:
                 raise FormatError(f"this model has the input block {block!r}, which this release lacks: upgrade cpdg")
             self.blocks.append(PlacedBlock(name, registered[block], task or None))
-        self.node_inputs, self.pair_inputs, self.class_inputs = map(self._inputs, (NODE, PAIR, CLASS))
-        self.widths = len(self.node_inputs), len(self.pair_inputs), len(self.class_inputs)
+        by_kind = [self._inputs(kind) for kind in KINDS]
+        self.node_inputs, self.pair_inputs, self.class_inputs, self.ranker_inputs = by_kind
+        self.widths = tuple(map(len, by_kind))
         states = [(placed.name, placed.block.state) for placed in self.blocks if placed.block.state]
         self.record_type = np.dtype([("history", HISTORY), *states], align=True)  # all of a record but its memory
 
@@ -71,6 +72,14 @@ class InputLayout:
     def names_for(self, *tasks: str | None) -> list[str]:
         """The names of the blocks that belong to these tasks. None stands for the shared blocks."""
         return [placed.name for placed in self.blocks if placed.task in tasks]
+
+    def names_before_ranking(self) -> list[str]:
+        """The shared blocks that pre-trained weights depend on."""
+        return [
+            placed.name
+            for placed in self.blocks
+            if not placed.task and (placed.inputs(NODE) or placed.inputs(PAIR) or not placed.inputs(RANKER))
+        ]
 
     def class_inputs_for(self, task: str) -> list[str]:
         """A classifier reads the shared blocks and its own, and never another task's."""

@@ -5,5 +5,6 @@ BLOCKS = [
     "model.inputs.partners",
     "model.inputs.transitions",
     "model.inputs.paths",
+    "model.inputs.taste",
     "model.inputs.label_counts",
 ]

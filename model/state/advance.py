@@ -58,7 +58,7 @@ def _keep_newest_memory(table: Table, plan: Plan, last_steps: LastSteps | None) 
 
 
 def _view(table: Table, reading: Reading) -> View:
-    for inputs in (reading.node_inputs, reading.pair_inputs, reading.class_inputs):
+    for inputs in (reading.node_inputs, reading.pair_inputs, reading.class_inputs, reading.ranker_inputs):
         np.log(inputs, out=inputs)  # The reading has added 1 to each, so this is log(1 + x).
     memory, edges = table.dynamics.memory, _on_device(table, reading.edges)
     around = torch.embedding(table.states, _on_device(table, reading.neighbours))
@@ -71,4 +71,5 @@ def _view(table: Table, reading: Reading) -> View:
         node_inputs=_on_device(table, reading.node_inputs),
         pair_inputs=_on_device(table, reading.pair_inputs),
         class_inputs=_on_device(table, reading.class_inputs),
+        ranker_inputs=_on_device(table, reading.ranker_inputs),
     )

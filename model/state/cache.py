@@ -4,8 +4,8 @@ import numpy as np
 
 from model.compiled import kernel
 from model.events import Array
+from model.index import row_of
 from model.inputs.history import recent_key
-from model.state.index import row_of
 from model.state.table import Table
 
 MOST_USES = 255

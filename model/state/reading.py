@@ -11,10 +11,11 @@ from model.backbone.edges import EDGE_INPUTS, PRESENT, ROLE
 from model.clock import encode_gap
 from model.compiled import Struct, inlined, kernel
 from model.events import Array
+from model.index import row_of
 from model.inputs.block import Query
-from model.inputs.dispatch import CLASS, NODE, PAIR, read_inputs
+from model.inputs.dispatch import CLASS, NODE, PAIR, RANKER, read_inputs
 from model.inputs.history import recent_key
-from model.state.index import row_of
+from model.taste.tables import TasteTables
 
 VECTOR_AFTER = 5  # A node shows its learned vector only from this many events on, or having one would tell its future.
 
@@ -30,7 +31,8 @@ class HostTable(NamedTuple):
     clocks: Array  # holds its one clock
     scratch: int
     neighbours: int  # K
-    widths: tuple[int, int, int]  # the number of inputs of each kind
+    widths: tuple[int, ...]  # the number of inputs of each kind
+    taste: TasteTables
 
 
 class Reading(NamedTuple):
@@ -44,6 +46,7 @@ class Reading(NamedTuple):
     node_inputs: Array  # [Q, N, *]
     pair_inputs: Array  # [Q, N - 1, *]
     class_inputs: Array  # [Q, *] when N is 1, and otherwise [Q, 0]
+    ranker_inputs: Array  # [Q, N - 1, *]
 
 
 @kernel
@@ -76,6 +79,7 @@ def blank_reading(table: HostTable, queries: int, nodes: int) -> Reading:
         np.zeros((queries, nodes, table.widths[NODE]), np.float32),
         np.zeros((queries, nodes - 1, table.widths[PAIR]), np.float32),
         np.zeros((queries, table.widths[CLASS] if nodes == 1 else 0), np.float32),
+        np.zeros((queries, nodes - 1, table.widths[RANKER]), np.float32),
     )
 
 
@@ -92,16 +96,19 @@ def read_query(table: HostTable, rows: Array, time: int, neighbours: Array, out:
         for k in range(len(neighbours)):
             out.neighbours[q, n, k] = table.slot_of[neighbours[k]]
     blocks, records, histories, query = table.blocks, table.records, table.histories, Query(rows, neighbours, time)
-    read_inputs(blocks, records, histories, NODE, query, clock, out.node_inputs[q])
+    read_inputs(blocks, records, histories, NODE, query, clock, out.node_inputs[q], ())
     if len(rows) > 1:
-        read_inputs(blocks, records, histories, PAIR, query, clock, out.pair_inputs[q])
+        read_inputs(blocks, records, histories, PAIR, query, clock, out.pair_inputs[q], ())
+        if table.widths[RANKER]:
+            read_inputs(blocks, records, histories, RANKER, query, clock, out.ranker_inputs[q], (table.taste,))
     else:
-        read_inputs(blocks, records, histories, CLASS, query, clock, out.class_inputs[q : q + 1])
+        read_inputs(blocks, records, histories, CLASS, query, clock, out.class_inputs[q : q + 1], ())
 
 
 @kernel
 def add_one_to_inputs(reading: Reading) -> None:
-    for inputs in (reading.node_inputs.reshape(-1), reading.pair_inputs.reshape(-1), reading.class_inputs.reshape(-1)):
+    of_nodes, of_pairs = reading.node_inputs.reshape(-1), reading.pair_inputs.reshape(-1)
+    for inputs in (of_nodes, of_pairs, reading.class_inputs.reshape(-1), reading.ranker_inputs.reshape(-1)):
         for at in range(len(inputs)):
             inputs[at] += 1
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from model.compiled import kernel
 from model.events import Array
+from model.index import row_of
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, MOST_BY_ROLE, MOST_MEETINGS, PARTNERS
-from model.state.index import row_of
 from model.state.table import Table
 
 NEVER_SEEN, DESTINATION, SOURCE = 0, 1, 2  # The roles that a node has had are the sum of these bits.

@@ -11,10 +11,12 @@ from model.backbone.memory import Memory
 from model.clock import Clock
 from model.events import Array, Events
 from model.features import FeatureEncoder
+from model.index import KeyIndex
+from model.inputs.dispatch import RANKER
 from model.inputs.layout import InputLayout
-from model.state.index import KeyIndex
 from model.state.reading import HostTable
 from model.state.stream import Stream
+from model.taste.fitted import Taste
 
 
 class Dynamics(NamedTuple):
@@ -25,6 +27,7 @@ class Dynamics(NamedTuple):
     clock: Clock
     features: FeatureEncoder
     known: KeyIndex  # the nodes that have a row in the model's per-node tables
+    taste: Taste
 
 
 @functools.lru_cache(16)
@@ -57,10 +60,14 @@ class Table:
 
     def for_kernels(self) -> HostTable:
         if not self._for_kernels or self._for_kernels.cells is not self.index.cells:
-            memory, layout, clock, _, _ = self.dynamics
+            memory, layout, clock, _, _, taste = self.dynamics
             arrays = (self.host_bytes, self.histories, self.index.cells, self.slot_of, layout.calls, clock.packed)
-            self._for_kernels = HostTable(*arrays, self.scratch, memory.neighbours, layout.widths)
+            widths = tuple(width if taste or kind != RANKER else 0 for kind, width in enumerate(layout.widths))
+            self._for_kernels = HostTable(*arrays, self.scratch, memory.neighbours, widths, taste.tables)
         return self._for_kernels
+
+    def use_taste(self, taste: Taste) -> None:
+        self.dynamics, self._for_kernels = self.dynamics._replace(taste=taste), None
 
     def __len__(self) -> int:
         return self.index.size - 1

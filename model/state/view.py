@@ -21,6 +21,7 @@ class View(NamedTuple):
     node_inputs: Tensor  # [Q, N, *] in the order of the InputLayout's names
     pair_inputs: Tensor  # [Q, N - 1, *]
     class_inputs: Tensor  # [Q, *] when N is 1
+    ranker_inputs: Tensor  # [Q, N - 1, *], with no column while the model has no taste
 
     def select(self, queries: Tensor | slice) -> "View":
         return View(*(part[queries] for part in self))

@@ -35,15 +35,22 @@ class LinkHead(nn.Module):
             nn.Linear(width, 1),
         )
 
-    def forward(self, nodes: list[Tensor], pair_inputs: Tensor) -> Tensor:
-        """`nodes` are the parts of each node's embedding, each [Q * N, *]. Returns logits: [Q, N - 1]."""
+    def forward(self, nodes: list[Tensor], pair_inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """`nodes` are the parts of each node's embedding, each [Q * N, *].
+
+        Returns the last hidden layer, [Q, N - 1, width], and the logits, [Q, N - 1].
+        """
         queries, candidates, _ = pair_inputs.shape
         hidden = self.node(join(nodes)).view(queries, candidates + 1, -1)
         src, dst = hidden.split([1, candidates], dim=1)
         parts = [src.relu().expand_as(dst), dst.relu(), self.source(src) * dst]
         if self.reads_inputs:
             parts.append(self.standardise(pair_inputs))
-        return self.mlp(join(parts)).squeeze(2)
+        *layers, out = self.mlp
+        hidden = join(parts)
+        for layer in layers:
+            hidden = layer(hidden)
+        return hidden, out(hidden).squeeze(2)
 
 
 class LinkTask(Task):

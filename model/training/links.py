@@ -83,6 +83,7 @@ class FineTuning(LinkObjective[None]):
     """The link loss, on EIE-enhanced embeddings."""
 
     stage = "fine-tuning"
+    slack = 0.03  # A few hundred lists are a noisy measure, and a later epoch is usually the better one.
 
     def __init__(
         self, predictor: Predictor, events: Events, targets: Array, checkpoints: Checkpoints, validation: LinkEvaluator
@@ -121,7 +122,7 @@ class FineTuning(LinkObjective[None]):
             self.tabulated = self.checkpoints.all_fused(self.predictor.links)
         return None if self.tabulated is None else self.tabulated.index_select(0, known)
 
-    def validate(self) -> float:
+    def validate(self) -> float | None:
         del self.table  # Validation makes its own, and a large graph has no room for two.
         self.checkpoints.freeze(self.predictor.links)
-        return self.validation.average_precision(self.predictor)
+        return self.validation.lists.figures(self.validation.state_at_cut(self.predictor)).quality

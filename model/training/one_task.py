@@ -50,12 +50,14 @@ def train_one_task(
     state = GraphState(predictor)
     state.update(log)
 
-    report: dict[str, Any] = {part: base_report[part] for part in ("link", "no_links", "events") if part in base_report}
+    report: dict[str, Any] = {
+        part: base_report[part] for part in ("link", "recommend", "no_links", "events") if part in base_report
+    }
     report |= task_reports(predictor, tested) | effort_report(predictor, began, TrainingLog(), TrainingLog())
     report["retrained_task"] = name
     if serving:
         callback.on_progress(Progress("comparing"))
-        report["comparison"] = comparison_report(predictor, [classifier], serving.copy().to(predictor.device), None)
+        report["comparison"] = comparison_report(predictor, [classifier], serving.copy().to(predictor.device))
     # Any shared settings were for this run alone, and must not carry over to the next full training.
     predictor.describe(config=base.config.with_task(name, config.tasks[name]))
     return TrainedModel(predictor, None, state, report)

@@ -18,12 +18,15 @@ from model.tasks.classes.examples import NothingToLearnError, SplitTimes, durati
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.classes import ClassTraining
 from model.training.links import FineTuning
+from model.training.ranking import train_ranker
 from model.training.reporting import comparison_report, effort_report, task_reports
 from model.training.resuming import TrainingLog
 from model.training.start import new_predictor
 from model.training.task_choice import choose_tasks, why_unlearnable
+from model.training.taste import fit_taste
 from model.training.trainer import Trainer
 from model.training.transfer import FinetuneSetup, set_up_finetuning
+from model.training.trust import choose_trust
 
 MIXED_SHARE = 0.002  # If fewer events than this come from a node that is also a destination, the log has two sides.
 
@@ -85,7 +88,9 @@ def train(
     for classifier in classifiers:
         if classifier.config.class_encoder:
             classifier.fit_encoder(callback)
-    finetuning = TrainingLog() if no_links else _fine_tune(setup, events, split, newest_targets, callback)
+    finetuning, validated = TrainingLog(), dict[str, Any]()
+    if not no_links:
+        finetuning, validated = _learn_links(setup, events, split, newest_targets, callback)
     report = task_reports(predictor, {classifier.name: classifier.fit_head(callback) for classifier in classifiers})
 
     callback.on_progress(Progress("testing"))
@@ -93,8 +98,10 @@ def train(
     if no_links:
         report["no_links"] = no_links
     else:
-        links, state = LinkEvaluator(events, split.test, config).report(predictor, split.visible_of(events))
-        report["link"] = links | {"validation_ap": finetuning.best_score}
+        if predictor.taste and not len(split.held_out):
+            predictor.taste = fit_taste(events.before(int(events.time[split.test[0]])))
+        tested, state = LinkEvaluator(events, split.test, config).report(predictor, split.visible_of(events))
+        report |= tested | {"link": tested["link"] | validated}
     if state and len(events) == len(log.events):  # The test has replayed every event, so only the labels are left.
         state.update(replace(log, events=NO_EVENTS))
     else:
@@ -107,8 +114,11 @@ def train(
     if serving:
         callback.on_progress(Progress("comparing"))
         rival = serving.copy().to(predictor.device)
-        link = _compare_links(predictor, rival, events, split)
-        report["comparison"] = comparison_report(predictor, classifiers, rival, link)
+        links = _compare_links(predictor, rival, events, split)
+        report["comparison"] = comparison_report(predictor, classifiers, rival) | links
+    if predictor.taste and not is_backtest:
+        predictor.taste = fit_taste(data.events)
+        state.use_taste(predictor.taste)
     return TrainedModel(predictor, setup.pretrained, state, report)
 
 
@@ -167,21 +177,31 @@ def _add_classifiers(
     return added
 
 
-def _fine_tune(
+def _learn_links(
     setup: FinetuneSetup, events: Events, split: Split, targets: Array, callback: TrainingCallback
-) -> TrainingLog:
+) -> tuple[TrainingLog, dict[str, Any]]:
+    """Fine-tune, and then train the ranker. Returns fine-tuning's log, and the figures on validation."""
     predictor, config = setup.predictor, setup.predictor.config
     parameters = list(predictor.links.parameters())
     if not any(config.tasks[name].class_encoder for name in predictor.description.tasks):
         parameters += predictor.memory.parameters()  # Memory that labels have trained must stay as it is.
     validation, among_visible = LinkEvaluator(events, split.validation, config), np.cumsum(split.visible)[targets] - 1
-    objective = FineTuning(predictor, split.visible_of(events), among_visible, setup.checkpoints, validation)
+    visible = split.visible_of(events)
+    objective = FineTuning(predictor, visible, among_visible, setup.checkpoints, validation)
     epochs, rate = config.finetune.finetune_epochs, config.finetune.finetune_rate
-    return Trainer(predictor, objective, parameters, epochs, rate, callback).fit()
+    log = Trainer(predictor, objective, parameters, epochs, rate, callback).fit()
+    del objective
+    if len(validation.lists.sources):  # Without any, there would be no way to tell whether a ranker helps.
+        train_ranker(predictor, visible, among_visible, validation.keys[validation.pool], callback)
+    callback.on_progress(Progress("validating"))
+    return log, choose_trust(predictor, validation)
 
 
-def _compare_links(predictor: Predictor, rival: Predictor, events: Events, split: Split) -> dict[str, Any] | None:
+def _compare_links(predictor: Predictor, rival: Predictor, events: Events, split: Split) -> dict[str, Any]:
+    """Compare on the test events that the rival's weights did not learn from. It changes the rival."""
     unseen = split.test[events.time[split.test] > rival.description.trained_through]
     if not len(unseen) or predictor.description.no_links or rival.description.no_links:
-        return None
+        return {}
+    if rival.taste and rival.taste.through[0] >= events.time[unseen[0]]:  # It was fitted to the answers.
+        rival.taste = predictor.taste or fit_taste(events.before(int(events.time[split.test[0]])))
     return LinkEvaluator(events, unseen, predictor.config).compare(predictor, rival)

@@ -37,8 +37,12 @@ def effort_report(
     }
 
 
-def comparison_report(
-    predictor: Predictor, classifiers: list[ClassTraining], serving: Predictor, link: dict[str, Any] | None
-) -> dict[str, Any]:
+def comparison_report(predictor: Predictor, classifiers: list[ClassTraining], serving: Predictor) -> dict[str, Any]:
+    """The classifiers' part. A run that learns links fills in the rest."""
     tasks = {classifier.name: classifier.compare(serving) for classifier in classifiers}
-    return {"link": link, "classify": tasks.get(predictor.description.main_task or ""), "tasks": tasks}
+    return {
+        "link": None,
+        "recommend": None,
+        "classify": tasks.get(predictor.description.main_task or ""),
+        "tasks": tasks,
+    }

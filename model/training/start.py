@@ -14,7 +14,7 @@ from model.errors import TrainingError
 from model.evaluation.negatives import other_destinations
 from model.events import Events
 from model.features import FeatureEncoder
-from model.inputs.layout import shared_blocks, task_blocks
+from model.inputs.layout import InputLayout, shared_blocks, task_blocks
 from model.predictor import Predictor
 from model.state.reading import VECTOR_AFTER
 from model.state.replay import replay
@@ -81,7 +81,9 @@ def adopt(pretrained: Predictor, config: Config, events: Events) -> Predictor:
     clock, old = Clock.fit(events, ours.interval), pretrained.description
     if shares_nodes(pretrained, events):  # The weights have learned this graph's time scales, so those stay.
         clock = old.clock if ours.interval == theirs.interval else replace(old.clock, interval=clock.interval)
-    predictor = _blank(config, events, clock, pretrained.layout.names_for(None))
+    kept, wanted = pretrained.layout.names_before_ranking(), InputLayout(shared_blocks(config))
+    for_ranker = [name for name in wanted.names_for(None) if name not in wanted.names_before_ranking()]
+    predictor = _blank(config, events, clock, [*kept, *for_ranker])
 
     def by_feature(weights: Tensor) -> Tensor:
         row_of = dict(zip(old.features.columns, weights.cpu(), strict=True))
@@ -114,6 +116,9 @@ def without_task(serving: Predictor, config: Config, name: str) -> Predictor:
     predictor = Predictor(description, nodes, destinations, len(serving.memory.vectors) - 1)
     _copy(serving.memory, predictor.memory)
     _copy(serving.links, predictor.links)
+    if serving.ranker and predictor.ranker:
+        _copy(serving.ranker, predictor.ranker)
+        predictor.taste = serving.taste
     for task in kept:
         _copy(serving.classifier(task), predictor.classifier(task))
     return predictor.eval().to(pick_device(config))

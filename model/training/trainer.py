@@ -25,6 +25,7 @@ class Objective:
     stage: str
     size: int  # examples in an epoch
     carried: dict[str, Tensor]  # what it gathers over the epochs, which a resumed run needs back
+    slack = 0.0  # A later epoch is kept if its score falls short of the best by less than this share of it.
 
     def start_epoch(self, epoch: int) -> None:
         """Prepare any state, under frozen weights."""
@@ -134,8 +135,10 @@ class Trainer:
         score = agreed(self.objective.validate())
         if score is None:
             return
-        if self.log.best_score is None or score > self.log.best_score:
+        best = self.log.best_score
+        if best is None or score > best - self.objective.slack * abs(best):
             self.best = {name: part.clone() for name, part in self.predictor.state_dict().items()}
+        if best is None or score > best:
             self.log.best_score, self.log.epochs_since_best = score, 0
         else:
             self.log.epochs_since_best += 1

@@ -139,7 +139,7 @@ def test_one_stray_time_does_not_change_the_model(time):
 
 @pytest.mark.parametrize("patience", [1, 3])
 def test_patience_counts_from_the_first_epoch(patience, monkeypatch):
-    monkeypatch.setattr("model.evaluation.links.LinkEvaluator.average_precision", lambda *_: 0.5)
+    monkeypatch.setattr("model.evaluation.top_k.ListFigures.quality", 0.5)
     assert len(run(finetune_epochs=20, patience=patience).report["losses"]["finetune"]) == 1 + patience
 
 

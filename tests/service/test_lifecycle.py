@@ -76,7 +76,7 @@ def test_a_worse_version_is_kept_but_not_activated(deploy, trained_backup, setti
 
 
 def test_an_equal_version_is_activated_and_keeps_the_settings(deploy, trained_backup):
-    job = deploy().restore(trained_backup).train(activate="auto", pretrain_epochs=3)
+    job = deploy().restore(trained_backup).train(activate="auto", pretrain_epochs=3, ranker=True)
     assert job.activated
     assert job.request["config"]["label_inputs"]
     assert job.metrics["comparison"]["link"]["new"] == pytest.approx(job.metrics["comparison"]["link"]["serving"])

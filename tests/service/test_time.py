@@ -49,7 +49,7 @@ def test_after_a_backfill_answers_come_to_equal_a_replay_in_time_order(trained, 
         in_order = assert_in_time_order(client)
         assert np.abs(np.subtract(in_order, as_they_came)).max() > 0.05
         trending = client.portal.call(client.app.state.service.recommender._trending)
-        assert not set(trending[:20]) & set(node_keys(event["dst"] for event in earlier))
+        assert not set(trending.keys[:20]) & set(node_keys(event["dst"] for event in earlier))
     with trained.serve() as client:
         assert client.get("/status").json()["in_order"]
         assert assert_parity(client) == pytest.approx(in_order, abs=1e-5)

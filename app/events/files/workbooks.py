@@ -26,11 +26,11 @@ def write_as_csv(path: Path, wanted: str | None, target: Path) -> None:
                 chosen = [name for name in names if name == wanted]
                 chosen = chosen or [name for at, name in enumerate(names, 1) if str(at) == wanted]
             else:
-                chosen = [name for name in names if book.get_sheet_by_name(name).height]
+                chosen = [name for name in names if book.get_sheet_by_name(name, load_merged_cells=False).height]
             if len(chosen) != 1:
                 raise InvalidError(f"choose a sheet with --sheet. The sheets are: {', '.join(chosen or names)}")
             with target.open("w", encoding="utf-8", newline="") as file:
-                rows = book.get_sheet_by_name(chosen[0]).iter_rows()
+                rows = book.get_sheet_by_name(chosen[0], load_merged_cells=False).iter_rows()
                 csv.writer(file, lineterminator="\n").writerows(map(_written, row) for row in rows)
     except CalamineError as error:
         raise InvalidError(f"it cannot be read as a workbook: {error}") from None

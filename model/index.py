@@ -32,7 +32,17 @@ def _find(cells: Array, keys: Array) -> Array:
 
 
 @kernel
-def _add(cells: Array, keys: Array, size: int) -> tuple[Array, Array, int]:
+def cells_for(keys: int) -> Array:
+    """Empty cells, with room for so many keys."""
+    size = 16
+    while size <= 2 * (keys + 1):
+        size *= 2
+    return np.zeros((size, 2), np.int64)
+
+
+@kernel
+def add_keys(cells: Array, keys: Array, size: int) -> tuple[Array, Array, int]:
+    """Give each new key the next row from `size` on. Returns the cells, each key's row, and the new size."""
     rows = np.empty(len(keys), np.int64)
     for i in range(len(keys)):
         if 2 * size >= len(cells):
@@ -58,9 +68,15 @@ class KeyIndex:
         if keys is not None:
             self.add(keys)
 
+    def keys(self) -> Array:
+        """The key of each row, with 0 for row 0."""
+        keys = np.zeros(self.size, np.int64)
+        keys[self.cells[:, ROW]] = self.cells[:, KEY]
+        return keys
+
     def find(self, keys: Array) -> Array:
         return _find(self.cells, keys.ravel()).reshape(keys.shape)
 
     def add(self, keys: Array) -> Array:
-        self.cells, rows, self.size = _add(self.cells, keys.ravel(), self.size)
+        self.cells, rows, self.size = add_keys(self.cells, keys.ravel(), self.size)
         return rows.reshape(keys.shape)

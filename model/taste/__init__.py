@@ -1,0 +1,1 @@
+"""Which destinations go together, and what each source likes. It is fitted to a log, with no gradient step."""

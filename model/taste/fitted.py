@@ -1,0 +1,67 @@
+"""One fit of taste, as a model keeps it. Shapes are those of `tables.py`."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from model.events import Array
+from model.index import KeyIndex
+from model.taste.nearest import NearestItems
+from model.taste.tables import DAMPING, WIDTH, TasteTables
+
+
+@dataclass(frozen=True, eq=False)
+class Taste:
+    items: Array  # their keys, by row
+    directions: Array
+    lengths: Array
+    popularity: Array
+    trend: Array  # [I] each item's weight among the newest events, as of the fit
+    sources: Array  # their keys, by row
+    source_vectors: Array
+    centroids: Array  # of the clusters of items that a search goes through; there are none in a small catalogue
+    through: Array  # holds the time of the newest event in the fit
+
+    def __bool__(self) -> bool:
+        return len(self.items) > 1
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self  # It never changes.
+
+    def arrays(self) -> dict[str, Array]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def item_index(self) -> KeyIndex:
+        return KeyIndex(self.items[1:])
+
+    @cached_property
+    def tables(self) -> TasteTables:
+        of_items = (self.directions, self.lengths, self.popularity)
+        of_sources = (KeyIndex(self.sources[1:]).cells, self.source_vectors)
+        return TasteTables(self.item_index.cells, *of_items, *of_sources, int(self.through[0]))
+
+    def offered(self, rows: Array | slice, trend: Array) -> Array:
+        """These items' vectors, scaled so that a product with a taste gives the predicted liking times the trend."""
+        popularity = self.popularity[rows]
+        scale = self.lengths[rows] * (1 + popularity) ** DAMPING * trend / (2 + popularity)
+        return self.directions[rows] * scale[:, None].astype(np.float32)
+
+    @cached_property
+    def nearest(self) -> NearestItems:
+        return NearestItems(self.offered(slice(None), self.trend), self.centroids)
+
+
+NO_TASTE = Taste(
+    items=np.zeros(1, np.int64),
+    directions=np.zeros((1, WIDTH), np.float32),
+    lengths=np.zeros(1, np.float32),
+    popularity=np.zeros(1, np.float32),
+    trend=np.zeros(1, np.float32),
+    sources=np.zeros(1, np.int64),
+    source_vectors=np.zeros((1, WIDTH), np.float32),
+    centroids=np.zeros((0, WIDTH), np.float32),
+    through=np.zeros(1, np.int64),
+)

@@ -1,0 +1,102 @@
+"""The fitted tables, and how a source's taste is read from them and from its live history.
+
+Nothing here is in a node's record. So the tables can be made afresh at any time, with no replay. An *item* is a node
+that has been a destination. Row 0 of each table is blank, and stands for a node that the fit did not see.
+
+Shapes: I items, S sources, W the width of a vector.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from model.compiled import Struct, kernel
+from model.events import Array
+from model.index import row_of
+
+WIDTH = 64
+DAMPING = 0.25  # In the fit, a node's events are divided by this power of their number.
+LIFETIME, RECENT, NEWEST = SPANS = 0, 1, 2  # the parts of a source's history that a taste can sum
+
+
+class TasteTables(NamedTuple):
+    """What compiled code reads."""
+
+    item_cells: Array  # of the items' KeyIndex
+    directions: Array  # [I, W] each item's vector, at length 1
+    lengths: Array  # [I]
+    popularity: Array  # [I] its sources, where older meetings count less
+    source_cells: Array
+    source_vectors: Array  # [S, W] the sum of each source's items' vectors
+    through: int  # the time of the newest event in the fit
+
+
+class SourceTaste(NamedTuple):
+    """A source as of now. Shapes: M the items among its newest partners."""
+
+    directions: Array  # [SPANS, W] at length 1, or zero
+    length: float  # of the lifetime vector
+    items: Array  # [M] rows
+
+
+@kernel
+def dot(first: Array, second: Array) -> float:
+    total = np.float32(0)
+    for at in range(len(first)):
+        total += first[at] * second[at]
+    return float(total)
+
+
+@kernel
+def products(vectors: Array, query: Array) -> Array:
+    """vectors @ query. For so small a product, BLAS would spend longer on waking its threads."""
+    result = np.empty(len(vectors), np.float32)
+    for row in range(len(vectors)):
+        result[row] = dot(vectors[row], query)
+    return result
+
+
+@kernel
+def add_scaled(total: Array, vector: Array, weight: float) -> None:
+    for at in range(len(total)):
+        total[at] += np.float32(weight) * vector[at]
+
+
+@kernel
+def normalise(vector: Array) -> float:
+    """Scale a vector to length 1 in place, unless it is zero. Returns the length that it had."""
+    length = np.sqrt(dot(vector, vector))
+    if length > 0:
+        for at in range(len(vector)):
+            vector[at] /= length
+    return length
+
+
+@kernel
+def fitted_row(tables: TasteTables, cells: Array, node: Struct) -> int:
+    """A node that began after the fit is not the one that the fit saw, even with its key: that one was erased."""
+    return row_of(cells, node.key) if node.count and node.first <= tables.through else 0
+
+
+@kernel
+def source_taste(tables: TasteTables, node: Struct, has_sent: Array) -> SourceTaste:
+    """The fitted vector, with the items that the source has met since. `has_sent` says to which partners it has."""
+    directions, items, found = np.zeros((len(SPANS), WIDTH), np.float32), np.empty(len(has_sent), np.int64), 0
+    fitted = fitted_row(tables, tables.source_cells, node)
+    add_scaled(directions[LIFETIME], tables.source_vectors[fitted], 1.0)
+    for entry in range(len(has_sent)):
+        item = row_of(tables.item_cells, node.partner_key[entry]) if has_sent[entry] else 0
+        if not item:
+            continue
+        last, newer = node.partner_last[entry], 0
+        for other in range(len(has_sent)):
+            newer += has_sent[other] > 0 and node.partner_last[other] > last
+        direction, size = tables.directions[item], tables.lengths[item] / (1 + tables.popularity[item]) ** DAMPING
+        add_scaled(directions[LIFETIME], direction, size * (not fitted or last > tables.through))
+        add_scaled(directions[RECENT], direction, size / (2 + newer))
+        add_scaled(directions[NEWEST], direction, size * (newer == 0))
+        items[found] = item
+        found += 1
+    normalise(directions[RECENT])
+    normalise(directions[NEWEST])
+    return SourceTaste(directions, normalise(directions[LIFETIME]), items[:found])

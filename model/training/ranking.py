@@ -1,0 +1,71 @@
+"""Trains the ranker over frozen memory."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from model.events import Array, Events
+from model.predictor import Predictor
+from model.tasks.ranker import Ranker
+from model.training.callbacks import TrainingCallback
+from model.training.ranking_lists import LEFT_OUT, RANDOM, ListMaker, RankingLists
+from model.training.ranks import Step, my_share
+from model.training.taste import fit_taste
+from model.training.trainer import Objective, Trainer
+
+EPOCHS, RATE, LISTS_A_STEP = 2, 4e-3, 32
+FEWEST_STEPS, MOST_EPOCHS = 300, 6  # A small log gets more epochs.
+SCORE_WEIGHT = 0.2  # of the loss that keeps a score's meaning, beside the two that order lists
+SCALING_LISTS = 2000
+
+
+def softmax_loss(logits: Tensor, is_positive: Tensor) -> Tensor:
+    """The cross-entropy of each list's positives. A list weighs as the square root of their number."""
+    weights = is_positive / is_positive.sum(1, keepdim=True).clamp(min=1).sqrt()
+    return -(logits.log_softmax(1) * weights).sum() / weights.sum().clamp(min=1)
+
+
+def ranking_loss(logits: Tensor, lists: RankingLists) -> Tensor:
+    """Order the whole shortlist, order its unmet part alone, and tell true links from random ones.
+
+    Without the second, repeats would swamp discovery. A softmax leaves each list's level free, and the third fixes
+    that where /score has it.
+    """
+    weighted, is_listed = logits + lists.log_weight, lists.is_positive & (lists.log_weight > LEFT_OUT)
+    among_unmet = softmax_loss(weighted.masked_fill(lists.is_met, 2 * LEFT_OUT), is_listed & ~lists.is_met)
+    true = (F.softplus(-logits) * lists.is_positive).sum(1) / lists.is_positive.sum(1)
+    against_random = ((true + F.softplus(logits[:, -RANDOM:]).mean(1)) * ~lists.is_early).mean()
+    return softmax_loss(weighted, is_listed) + among_unmet + SCORE_WEIGHT * against_random
+
+
+class Ranking(Objective):
+    stage = "ranking"
+
+    def __init__(self, ranker: Ranker, lists: RankingLists) -> None:
+        self.ranker, self.lists, self.size, self.carried = ranker, lists, len(lists.inputs), {}
+
+    def losses(self, random: np.random.Generator) -> Iterator[Step]:
+        for batch in torch.from_numpy(random.permutation(self.size)).split(LISTS_A_STEP):
+            mine = batch[my_share(slice(0, len(batch)))]
+            lists = RankingLists(*(part[mine].to(self.ranker.trust.device) for part in self.lists))
+            yield Step(ranking_loss(self.ranker(lists.inputs.float()).float(), lists), len(batch))
+
+
+def train_ranker(predictor: Predictor, events: Events, targets: Array, pool: Array, callback: TrainingCallback) -> None:
+    """Learn from the `targets` among the events, and leave the model with taste fitted to them all."""
+    ranker = predictor.ranker
+    targets = targets[events.time[targets] > events.time[0]]  # Taste needs earlier events to be fitted to.
+    if not ranker or not len(targets):
+        return
+    lists = ListMaker(predictor, events, targets, pool).make(callback)
+    sample = lists.inputs[:: 1 + len(lists.inputs) // SCALING_LISTS]
+    ranker.standardise.fit(sample.to(predictor.device).float())
+    epochs = max(EPOCHS, min(math.ceil(FEWEST_STEPS * LISTS_A_STEP / len(lists.inputs)), MOST_EPOCHS))
+    Trainer(predictor, Ranking(ranker, lists), ranker.parameters(), epochs, RATE, callback).fit()
+    del lists, sample
+
+    predictor.taste = fit_taste(events)

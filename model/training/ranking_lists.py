@@ -1,0 +1,151 @@
+"""The ranker's examples: shortlists as the API would have made them, each with what its source really had next.
+
+The fine-tuning events are cut into periods, and taste is fitted afresh to all that came before each. So no list is
+shown a vector that was made from its own answer, which the ranker would learn to trust too much.
+
+Shapes: L lists, C candidates a list.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.evaluation.by_source import BySource, unless_hub
+from model.events import Array, Dataset, Events
+from model.inference import GraphState, Trending, Walk
+from model.predictor import Predictor
+from model.state.view import View
+from model.tasks.ranker import Ranker
+from model.training.callbacks import Progress, TrainingCallback
+from model.training.taste import fit_taste
+from model.weighted import first_distinct, is_among
+
+CANDIDATES, MOST_POSITIVES, RANDOM = 64, 12, 8  # A list has its positives first, and random destinations last.
+PERIODS = 6
+EVENTS_A_LIST, FEWEST_LISTS, MOST_LISTS = 10, 600, 24_000
+EARLY_SHARE = 0.4  # of lists that are asked for some time before their source acts, as an export's are
+EVENNESS = 0.7  # At 1, every source would have as many early lists, and at 0 every occasion.
+HORIZON = 0.08  # how far such a list looks ahead, as a share of the log's events
+LISTS_AT_ONCE = 144  # Their shortlists are made from one state. Their inputs are each as of their own time.
+RANK_OFFSET = 15  # A negative is drawn in proportion to 1 / (this + its place in the shortlist).
+LEFT_OUT = -30.0
+
+
+class Requests(NamedTuple):
+    """In time order. Each is answered by its source's targets between two positions of the log."""
+
+    source: Array
+    start: Array  # the first event at the request's time, and so the number of events that it sees
+    end: Array
+    is_early: Array
+
+
+class Candidates(NamedTuple):
+    """Each has a value for every candidate of one list, or of all."""
+
+    keys: Array
+    is_positive: Array
+    is_met: Array
+    log_weight: Array  # of the number of the shortlist's candidates that it stands for; LEFT_OUT if it is not there
+
+
+class RankingLists(NamedTuple):
+    inputs: Tensor  # [L, C, *] in half precision
+    is_positive: Tensor  # [L, C]
+    is_met: Tensor
+    log_weight: Tensor
+    is_early: Tensor  # [L]
+
+
+def draw_requests(events: Events, targets: Array, random: np.random.Generator) -> Requests:
+    """An occasion is all that a source does at one time.
+
+    A request just before an occasion comes from busy sources more often, as live ones do. An early one does not.
+    """
+    count = min(max(len(events) // EVENTS_A_LIST, FEWEST_LISTS), MOST_LISTS, 2 * len(targets))
+    ordered = targets[np.lexsort((events.src[targets], events.time[targets]))]
+    begins = (np.diff(events.time[ordered], prepend=events.time[0]) != 0) | (
+        np.diff(events.src[ordered], prepend=0) != 0
+    )
+    occasions, early = ordered[begins], int(EARLY_SHARE * count)
+    _, source_of, occasions_of = np.unique(events.src[occasions], return_inverse=True, return_counts=True)
+    shares = occasions_of[source_of] ** -EVENNESS
+    drawn = random.choice(occasions, early, p=shares / shares.sum())
+    occasions = np.append(drawn, np.resize(random.permutation(occasions), count - early))
+    is_early, horizon = np.arange(count) < early, max(1, int(HORIZON * len(events)))
+
+    asked = np.where(is_early, random.integers(np.maximum(occasions - horizon, targets[0]), occasions + 1), occasions)
+    start, after = (np.searchsorted(events.time, events.time[asked], side) for side in ("left", "right"))
+    order = np.argsort(start, kind="stable")
+    end = np.where(is_early, np.maximum(asked + horizon + 1, after), after)
+    return Requests(events.src[occasions][order], start[order], end[order], is_early[order])
+
+
+class ListMaker:
+    """Walks the log once, under frozen weights. `pool` has the keys that random negatives are drawn from."""
+
+    def __init__(self, predictor: Predictor, events: Events, targets: Array, pool: Array) -> None:
+        self.predictor, self.events, self.pool = predictor, events, pool
+        self.random = np.random.default_rng(predictor.config.trainer.seed)
+        self.requests = draw_requests(events, targets, self.random)
+        self.sent, self.wanted = BySource(events), BySource(events, targets)
+        self.state = GraphState(predictor)
+
+    def make(self, callback: TrainingCallback) -> RankingLists:
+        starts, count = self.requests.start, len(self.requests.start)
+        bounds, parts, inputs = np.append(starts, starts[-1]), [], None
+        self.state.update(Dataset(self.events[: starts[0]]))
+        for period in np.array_split(np.arange(count), min(PERIODS, 1 + count // LISTS_AT_ONCE)):
+            self.state.use_taste(fit_taste(self.events[: starts[period[0]]]))
+            for batch in np.split(period, range(LISTS_AT_ONCE, len(period), LISTS_AT_ONCE)):
+                callback.on_progress(Progress("making lists", done=batch[0] / count))
+                candidates, read = self._batch(batch, slice(bounds[batch[0]], bounds[batch[-1] + 1]))
+                inputs = np.empty((count, *read.shape[1:]), np.float16) if inputs is None else inputs
+                inputs[batch] = read
+                parts.append(candidates)
+        _, *marks = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return RankingLists(*map(torch.from_numpy, (inputs, *marks, self.requests.is_early)))
+
+    def _batch(self, batch: Array, applied: slice) -> tuple[Candidates, Array]:
+        trending = Trending(self.events.dst[: applied.start][::-1], self.pool[: 2 * CANDIDATES])
+        rows = [self._candidates(request, trending) for request in batch]
+        candidates = Candidates(*map(np.stack, zip(*rows, strict=True)))
+        nodes = np.column_stack([self.requests.source[batch], candidates.keys])
+        times = self.events.time[self.requests.start[batch]]
+        return candidates, self.state.backtest(self.events[applied], nodes, times, self._ranker_inputs)
+
+    def _ranker_inputs(self, view: View) -> Tensor:
+        return Ranker.inputs(view, *self.predictor.link_head(view)).half()
+
+    def _candidates(self, request: int, trending: Trending) -> Candidates:
+        """Some of the positives, a sample of the rest of the shortlist, and random destinations."""
+        source, start, end, _ = (int(column[request]) for column in self.requests)
+        past, random = self.sent.destinations(source, 0, start), self.random
+        shortlist = self.state.shortlist(Walk(source), unless_hub(past), trending)
+        answers = first_distinct(self.wanted.destinations(source, start, end), past[:0])
+        listed = shortlist.keys
+        is_answer = is_among(listed, answers)
+        places = np.append(np.arange(len(shortlist.met)), np.arange(len(shortlist.unmet)))[~is_answer]
+
+        positives = random.permutation(answers)[:MOST_POSITIVES]
+        room = CANDIDATES - RANDOM - len(positives)
+        drawn, chances = _sample(1 / (RANK_OFFSET + places), room, random)
+        others = self.pool[random.integers(len(self.pool), size=RANDOM + room - len(drawn))]
+        keys = np.concatenate([positives, listed[~is_answer][drawn], others])
+
+        log_weight = np.full(CANDIDATES, LEFT_OUT, np.float32)
+        is_listed = is_among(positives, listed[is_answer])
+        log_weight[: len(positives)][is_listed] = np.log(len(answers) / len(positives))
+        log_weight[len(positives) : len(positives) + len(drawn)] = -np.log(chances)
+        return Candidates(keys, np.arange(CANDIDATES) < len(positives), is_among(keys, past), log_weight)
+
+
+def _sample(weights: Array, count: int, random: np.random.Generator) -> tuple[Array, Array]:
+    """Priority sampling (Duffield et al., 2007): up to `count` distinct positions, and the chance that each had."""
+    if len(weights) <= count:
+        return np.arange(len(weights)), np.ones(len(weights))
+    priorities = weights / (1 - random.random(len(weights)))
+    order = np.argsort(-priorities)
+    return order[:count], np.minimum(weights[order[:count]] / priorities[order[count]], 1)
