@@ -35,7 +35,9 @@ servers:
 test:
 	$(MAKE) --jobs 2 lint pytest
 
+# One test runs first, so that Numba compiles the model once and not in both processes.
 pytest: .venv/.test servers
+	$(BIN)/pytest --quiet tests/model/test_ranking.py -k model_file
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 bench: .venv/.bench

@@ -1,7 +1,6 @@
 """Appends files to the log, in short transactions that each record how far the import has come."""
 
 import contextlib
-import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -51,7 +50,6 @@ class Importer:
         """Check every file, and only then store them. Returns a summary of each."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(filelock.FileLock(self.settings.folder() / "import.lock"))  # Two might overlap.
-            gc.set_threshold(50_000, 20, 100)  # A chunk makes thousands of objects, and none of them in cycles.
             head = self._head()
             options = replace(self.options, no_dst=self.options.no_dst or head.no_dst)
             if options.no_dst and not head.no_dst and head.events:

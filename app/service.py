@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 
+from app.garbage import collect_rarely
 from app.health import Health
 from app.housekeeping import open_database
 from app.loops import Failures, Loop
@@ -83,6 +84,6 @@ def _tune_process() -> None:
     torch.set_num_threads(1)  # A query is too small to share out.
     gc.collect()
     gc.freeze()  # Otherwise each full collection walks all that torch has imported, for a tenth of a second.
-    gc.set_threshold(50_000, 20, 100)  # A batch makes thousands of objects, and none of them in cycles.
+    collect_rarely()
     # Each call to a database that has gone silent holds a thread for seconds, and the probes need some too.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))

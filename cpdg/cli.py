@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from app.garbage import collect_rarely
 from cpdg import data, erasing, models, running
 from model.errors import CpdgError
 
@@ -38,6 +39,7 @@ def options(version: Annotated[bool, typer.Option("--version", help="Show the ve
 
 
 def main() -> None:
+    collect_rarely()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that both unwind, and stop their children
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

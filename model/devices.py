@@ -1,14 +1,12 @@
 """Chooses the device to train on, and says why a GPU that is there cannot be used."""
 
 import warnings
-from pathlib import Path
 
 import torch
 
 from model.config import Config
 from model.errors import TrainingError
-
-NVIDIA_DEVICE = Path("/dev/nvidiactl")
+from model.nvidia import has_driver
 
 
 def usable_gpus() -> int:
@@ -19,7 +17,7 @@ def usable_gpus() -> int:
 
 def unused_gpu() -> str | None:
     """Why this machine's GPU cannot be used. It is None if it can, or if there is none."""
-    if usable_gpus() or not (NVIDIA_DEVICE.exists() or torch.cuda.device_count()):
+    if usable_gpus() or not (has_driver() or torch.cuda.device_count()):
         return None
     if not torch.version.cuda:
         return "this machine has a GPU, but its torch was built without CUDA: install a CUDA build"

@@ -1,8 +1,7 @@
-"""One attempt at one job: `python -m workers.job NUMBER EPOCH`. Under torchrun, only rank 0 reports and publishes."""
+"""One attempt at one job. Under torchrun, only rank 0 reports and publishes."""
 
 import contextlib
 import os
-import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -150,7 +149,3 @@ def main(number: int, epoch: int) -> int:
     if distributed.is_initialized():
         distributed.destroy_process_group()
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))

@@ -19,6 +19,7 @@ from app.sql.database import Database
 from app.sql.leases import Lease, LeaseLostError
 from app.storage import Storage
 from model.errors import TrainingError
+from model.nvidia import has_driver
 
 POLL_SECONDS = 0.2
 STANDARD_ERROR = 2
@@ -30,12 +31,18 @@ NO_COMPILER = {"TORCH_DISABLE_NATIVE_JIT": "1"}
 log = structlog.get_logger()
 
 
-def _command(settings: Settings, job: jobs.Job, lease: Lease) -> list[str]:
+def _ranks(settings: Settings, job: jobs.Job) -> int:
+    if not settings.trainer_ranks and not has_driver():
+        return 1
     from model.devices import ranks_for
 
-    ranks = ranks_for(job.request["config"]["device"], settings.trainer_ranks)
+    return ranks_for(job.request["config"]["device"], settings.trainer_ranks)
+
+
+def _command(settings: Settings, job: jobs.Job, lease: Lease) -> list[str]:
+    ranks = _ranks(settings, job)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
-    return [sys.executable, "-P", *(torchrun if ranks > 1 else []), "-m", "workers.job", str(job.id), str(lease.epoch)]
+    return [sys.executable, "-P", *(torchrun if ranks > 1 else []), "-m", "workers", str(job.id), str(lease.epoch)]
 
 
 def supervise(

@@ -1,0 +1,10 @@
+"""Keeps Python's cycle collector out of the way."""
+
+import atexit
+import gc
+
+
+def collect_rarely() -> None:
+    """Imports and batches of events make many objects and few cycles. It also skips the walk of them all at exit."""
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
