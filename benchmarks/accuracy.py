@@ -20,7 +20,10 @@ from benchmarks import recommendations
 from benchmarks.pages import publish, spread
 from benchmarks.streams import real
 from model.config import BACKBONES, PRESETS, Config
-from model.evaluation.splits import PAPER_SHARES, Shares
+from model.evaluation.lists import ListEvaluator
+from model.evaluation.splits import PAPER_SHARES, Shares, Split
+from model.events import Dataset
+from model.inference import GraphState
 from model.training.pipeline import train
 
 Rows = Iterator[list[object]]
@@ -107,40 +110,39 @@ def decisions(each_seed: Runs) -> Rows:
         ]
 
 
-TRANSFERS = {
-    "Beauty, over time": ("amazon_beauty", None, {}),
-    "Gowalla, over time": ("gowalla_nyc", None, {}),
-    "MathOverflow, comments to answers": ("mathoverflow", None, {"transfer": "field", "finetune_field": "answer"}),
-    "Sports to Beauty": ("amazon_beauty", "amazon_sports", {}),
-    "Beauty, over time, `paper`": ("amazon_beauty", None, PRESETS["paper"]),
+TRANSFERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "Beauty, over time": ("amazon_beauty", {}),
+    "Gowalla, over time": ("gowalla_nyc", {}),
+    "MathOverflow, comments to answers": ("mathoverflow", {"transfer": "field", "finetune_field": "answer"}),
 }
-VARIANTS = {
+VARIANTS: dict[str, dict[str, Any]] = {
     "No pre-training": {"pretrain_epochs": 0, "finetune_epochs": 4, "finetune_rate": 4e-3},
-    "Links only": {"temporal_contrast": False, "structural_contrast": False},
-    "Without TC": {"temporal_contrast": False},
-    "Without SC": {"structural_contrast": False},
+    "Without the contrasts": {"temporal_contrast": False, "structural_contrast": False},
     "CPDG": {},
 }
+ABLATION_SOURCES = 3000
 
 
 def ablate(data: Path, seed: int, transfer: str, variant: str) -> dict[str, float]:
     """Pre-trains once, and fine-tunes that encoder on all and on 5% of the downstream events."""
-    name, upstream, settings = TRANSFERS[transfer]
+    name, settings = TRANSFERS[transfer]
     settings = {"seed": seed, "class_epochs": 0, "pretrain_epochs": 2} | settings | VARIANTS[variant]
-    shares, source = (Shares(0, 0.8, 0.1, 0.1), read(data, upstream).events) if upstream else (PAPER_SHARES, None)
-    results = {}
+    log, pretrained, results = read(data, name), None, {}
+    lists = ListEvaluator(
+        log.events, Split.of(log.events, PAPER_SHARES, Config.of(**settings)).test, 0, ABLATION_SOURCES
+    )
     for eie in ("gru", "none") if variant == "CPDG" else ("gru",):
         for share in (1, 0.05):
-            trained = train(
-                read(data, name), Config.of(**settings, finetune_share=share, eie=eie), shares, source=source
-            )
-            results[f"{eie} {share:.0%}"], source = trained.report["link"]["ap"], trained.pretrained
+            trained = train(log, Config.of(**settings, finetune_share=share, eie=eie), PAPER_SHARES, source=pretrained)
+            pretrained, state = trained.pretrained, GraphState(trained.predictor)
+            state.update(Dataset(lists.before))
+            results[f"{eie} {share:.0%}"] = float(lists.figures(state).ndcg.mean())
     return results
 
 
 def pretraining(each_seed: Runs) -> Rows:
-    runs = {transfer: [each_seed(ablate, transfer, variant, most=2) for variant in VARIANTS] for transfer in TRANSFERS}
-    yield ["Test AP", "Downstream", *VARIANTS, "Without EIE"]
+    runs = {transfer: [each_seed(ablate, transfer, variant) for variant in VARIANTS] for transfer in TRANSFERS}
+    yield ["NDCG@10", "Downstream", *VARIANTS, "Without EIE"]
     for transfer, row in runs.items():
         for share in ("100%", "5%"):
             yield [transfer, share, *(column(each, f"gru {share}") for each in row), column(row[-1], f"none {share}")]

@@ -19,11 +19,11 @@ FEWEST_SOURCES, MOST_SOURCES, EVENTS_A_SOURCE = 100, 1000, 300  # The sample gro
 class ListEvaluator:
     """The cut is just before the first of the `targets`. The sources are a sample of those that act on both sides."""
 
-    def __init__(self, events: Events, targets: Array, seed: int) -> None:
+    def __init__(self, events: Events, targets: Array, seed: int, sources: int = 0) -> None:
         self.before = events.before(int(events.time[targets[0]]))
         targets = targets[events.src[targets] != events.dst[targets]]  # A source is never offered itself.
         returning = np.intersect1d(events.src[targets], self.before.src)
-        count = min(max(len(events) // EVENTS_A_SOURCE, FEWEST_SOURCES), MOST_SOURCES)
+        count = sources or min(max(len(events) // EVENTS_A_SOURCE, FEWEST_SOURCES), MOST_SOURCES)
         self.sources = np.random.default_rng(seed).permutation(returning)[:count]
         earlier = BySource(events, np.flatnonzero(np.isin(self.before.src, self.sources)))
         later = BySource(events, targets)
