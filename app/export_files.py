@@ -13,9 +13,13 @@ from app.events.files.raw_table import identifier, literal
 from app.scratch import scratch_beside, scratch_folder
 from model.events import TAGS
 
-TEXT, NUMBER = "VARCHAR", "DOUBLE"
-EVENT_COLUMNS = ("src", "dst", "time", "id", "features", "label", *TAGS)
-HEADERS = re.compile(r"src,(dst,)?time,id,features,label,field|src,rank,dst,score|node(,e\d+)+|node,label,p_.*", re.S)
+TEXT, NUMBER, TIME, FLAG = "VARCHAR", "DOUBLE", "TIMESTAMPTZ", "BOOLEAN"
+EVENT_COLUMNS = ("src", "dst", "time", "id", "features", "label", *TAGS, "known")
+HEADERS = re.compile(
+    r"src,(dst,)?time,id,features,label,field(,known)?|src,rank,dst,score|node(,e\d+)+|node,label,p_.*"
+    r"|task,id,node,dst,time,label,risk,alert,p_.*",
+    re.S,
+)
 EXPORTED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?\+00")
 FORMULA = r"^[=+\-@\t\r]"
 NEGATIVE = r"-\d+(\.\d+)?"

@@ -1,8 +1,8 @@
-"""Writes events, or the serving model's answers for all nodes, to Parquet or CSV."""
+"""Writes events, or a version's answers for all nodes, to Parquet or CSV."""
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from app.errors import InvalidError, UnavailableError
 from app.events.times import iso
-from app.export_files import EVENT_COLUMNS, NUMBER, TEXT, check_target, write_table
+from app.export_files import EVENT_COLUMNS, FLAG, NUMBER, TEXT, TIME, check_target, write_table
 from app.memory.state import NO_MODEL, ServingState
 from app.serving.query_time import query_time
 from app.serving.recommend import Recommender
@@ -38,12 +38,15 @@ class Export:
     exclude_seen: bool
     task: str | None
     force: bool
+    version: str | None = None  # By default it is the one that is activated.
 
 
 def export(settings: Settings, database: Database, wanted: Export, show: Show) -> dict[str, Any]:
     """Returns the number of `rows`, and for events any `other_tasks`, whose labels are not in the file."""
     if wanted.task is not None and wanted.what not in ("events", "classes"):
         raise InvalidError(f"--task is for events and classes, not for {wanted.what}")
+    if wanted.version is not None and wanted.what == "events":
+        raise InvalidError("--version is for a model's answers, not for events")
     check_target(wanted.path, force=wanted.force)
     if wanted.what != "events":
         with asyncio.Runner() as runner:
@@ -72,14 +75,15 @@ def _labels_to_export(connection: Connection, named: str | None) -> tuple[str, l
 
 
 def _events(connection: Connection, task: str, show: Show) -> Table:
-    columns = dict.fromkeys(EVENT_COLUMNS, TEXT) | {"time": "TIMESTAMPTZ"}
+    columns = dict.fromkeys(EVENT_COLUMNS, TEXT) | {"time": TIME, "known": TIME}
     if no_dst := read_head(connection).no_dst:
         del columns["dst"]
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for done, page in listing.event_pages(connection, task):
             show("exporting", done)
-            for src, dst, time, *rest in page:
+            for src, dst, time, *rest, known in page:
+                rest.append(None if known is None else iso(known))
                 yield (src, iso(time), *rest) if no_dst else (src, dst, iso(time), *rest)
 
     return columns, rows()
@@ -93,15 +97,17 @@ class _Answers:
         self.state = ServingState(settings.model_copy(update={"redis_url": None}), database)
 
     def table(self, wanted: Export) -> Table:
-        if not (version := self.state.head.version):
+        if not (version := wanted.version or self.state.head.version):
             raise UnavailableError(NO_MODEL)
+        with self.database.read() as connection:
+            head = replace(self.state.head, version=versions.get(connection, version).version)
         model = self.run(self.state.maker.models.get(version))
         if wanted.what == "classes":  # Refuse before the long part.
             model.description.task(wanted.task)
         else:
             model.require_links()
         self.show("rebuilding node memory", 0)
-        self.build = self.state.build = self.run(self.state.maker.make(self.state.head, epoch=0, in_order=True))
+        self.build = self.state.build = self.run(self.state.maker.make(head, epoch=0, in_order=True))
         self.graph, self.time = self.build.graph, query_time(self.build, None)
         if wanted.what == "classes":
             return self._classes(wanted.task)
@@ -124,11 +130,11 @@ class _Answers:
         waiting = self.run(WaitingLabels(self.state.database).up_to(self.build, task, self.time))
         subjects = (SOURCE, SOURCE | DESTINATION) if task.learned_sources else (DESTINATION,)
         rows = (
-            (node, task.classes[row.index(max(row))], *row)
+            (node, task.classes[row.index(max(row))], *row, task.raises_alert(row))
             for names, keys, times in self._nodes(*subjects)
             for node, row in zip(names, self.graph.classify(keys, name, times, waiting).tolist(), strict=True)
         )
-        return {"node": TEXT, "label": TEXT, **{f"p_{each}": NUMBER for each in task.classes}}, rows
+        return {"node": TEXT, "label": TEXT, **{f"p_{each}": NUMBER for each in task.classes}, "alert": FLAG}, rows
 
     def _embeddings(self) -> Table:
         size = self.graph.embed(np.zeros(1, np.int64)).shape[1]

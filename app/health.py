@@ -16,6 +16,8 @@ from app.memory.state import ServingState
 from app.sql import jobs, leases, versions
 from app.sql.head import Head, read_head
 from app.status import LoopStatus, Status
+from app.watching import records
+from app.watching.figures import task_watch
 from model.errors import CpdgError
 
 READ_SECONDS = 2.0
@@ -58,6 +60,7 @@ class Stored:
     test_auc: float | None = None
     holder: dict[str, Any] = field(default_factory=dict)  # the summary of the process that holds the updater's lease
     trainer: dict[str, Any] | None = None
+    watched: list[records.Stored] = field(default_factory=list)
 
     @classmethod
     def read(cls, connection: Connection, model: str | None) -> Self:
@@ -68,6 +71,7 @@ class Stored:
             versions.test_auc(connection, model),
             leases.holder_report(connection, leases.UPDATER) or {},
             jobs.trainer_report(connection),
+            records.read_all(connection),
         )
 
 
@@ -136,6 +140,9 @@ class Health:
             "trainer": stored.trainer is not None,
             "store": "redis" if self.state.redis else "process",
             "accuracy": {"live_auc": live["auc"], "live_events": live["events"], "test_auc": stored.test_auc},
+            "watch": {task: task_watch(build.model, task, stored.watched) for task in build.model.tasks}
+            if build
+            else {},
             "jobs": stored.jobs,
             "job_retries": stored.job_retries,
         }

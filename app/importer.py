@@ -57,9 +57,7 @@ class Importer:
             event_files = [self._open(stack, head, path, options, labels=False) for path in files]
             opened = list(event_files)
             if labels:
-                if files:  # When files of events are given too, these options apply only to those.
-                    options = replace(options, time=None, label=None, where=None, sheet=None)
-                opened.append(self._open(stack, head, labels, options, labels=True))
+                opened.append(self._open(stack, head, labels, options.for_labels() if files else options, labels=True))
             if options.task and not any("label" in rows.roles for rows in opened):
                 raise InvalidError("--task names the task of labels: name their column with --label, or give --labels")
 
@@ -164,6 +162,10 @@ class Importer:
             total.add(receipt)
             total.refused = [*total.refused, *receipt.refused][:REJECTIONS_LISTED]
             done, rejected = done + len(chunk), rejected + len(receipt.refused)
+        for chunk in rows.late_labels(ROWS_A_TRANSACTION) if has_events else ():
+            with self.database.write(BULK) as connection:
+                refused = self._store_labels(shift, number, connection, chunk).refused
+            total.refused, rejected = [*total.refused, *refused][:REJECTIONS_LISTED], rejected + len(refused)
         with self.database.write() as connection:
             is_whole = not rejected and self.existing != "skip"
             imports.finish(connection, number, _completion_mark(rows, lock_head(connection)) if is_whole else "")
@@ -182,6 +184,7 @@ class Importer:
         with self.database.write(BULK) as connection:
             record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
             vocabulary.note_types(connection, rows.feature_types)
+            vocabulary.note_sides(connection, rows.mapping.sides)
             if append:
                 return record.id, record.rows_read, Receipt(duplicates=record.rows_read)
             done = overlap.leading_duplicates

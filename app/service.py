@@ -58,6 +58,7 @@ class Service:
             Loop(watched("rebuild"), rebuilder.rebuild_if_needed, pause=0.05, limit=replay_limit),
             Loop(watched("snapshot"), partial(upkeep.renew_snapshot, state, lease), pause=2, limit=replay_limit),
             Loop(watched("scrub"), partial(upkeep.finish_erasures, state), pause=1, limit=replay_limit),
+            Loop(watched("watch"), self.updater.watcher.run_once, pause=1, limit=lambda: 600),
             Loop(Failures("health"), self.health.watch, pause=0.5, limit=lambda: 30),
         ]
 

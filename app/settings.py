@@ -43,6 +43,7 @@ class Settings(BaseSettings):
     keep_versions: Annotated[int, Field(ge=2)] = 5
     retrain_every: Duration = 0
     retrain_after_events: Annotated[int, Field(ge=0)] = 0
+    retrain_on_drift: Annotated[float, Field(gt=1, allow_inf_nan=False)] | None = None
     snapshot_after_events: Annotated[int, Field(ge=1)] = 200_000
     cached_nodes: Annotated[int, Field(ge=1)] = 200_000
     trainer_ranks: Annotated[int, Field(ge=0)] = 0

@@ -16,6 +16,31 @@ class Accuracy(TypedDict):
     test_auc: float | None
 
 
+class Rates(TypedDict):
+    """The first two count what-ifs too. The rest are of the stored cases whose outcome is known."""
+
+    scored: int
+    alert_rate: float | None
+    matured: int
+    precision: float | None
+    recall: float | None
+    predicted_rate: float | None
+    observed_rate: float | None
+
+
+class PeriodFigures(Rates):
+    start: str
+
+
+class TaskWatch(Rates):
+    """Over the newest seven periods that have such cases."""
+
+    threshold: float | None
+    alert_budget: float
+    scores: dict[str, float]  # the share of the risks in each band, by its lower edge
+    history: list[PeriodFigures]
+
+
 class Status(TypedDict):
     events: int
     labels: int
@@ -37,5 +62,6 @@ class Status(TypedDict):
     trainer: bool
     store: Literal["redis", "process"]
     accuracy: Accuracy
+    watch: dict[str, TaskWatch]  # by task
     jobs: dict[str, int]
     job_retries: int

@@ -36,18 +36,20 @@ def note_scores(scores: list[float]) -> None:
 
 
 class Gauge(NamedTuple):
-    """A figure from /status. With a `label`, it has a value for each key of a dictionary."""
+    """A figure from /status. With a `label` it has a value for each key of a dictionary. Two take pairs as keys."""
 
     name: str
     meaning: str
     value: Any
-    label: str | None = None
+    label: str | tuple[str, str] | None = None
 
     def collect(self) -> Iterable[Metric]:
         if self.label:
-            family = GaugeMetricFamily(self.name, self.meaning, labels=[self.label])
+            has_one = isinstance(self.label, str)
+            family = GaugeMetricFamily(self.name, self.meaning, labels=[str(self.label)] if has_one else self.label)
             for key, value in self.value.items():
-                family.add_metric([key], value)
+                if value is not None:
+                    family.add_metric([key] if has_one else key, value)
             yield family
         elif self.value is not None:
             yield GaugeMetricFamily(self.name, self.meaning, value=self.value)

@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +29,12 @@ Rows = Iterator[list[object]]
 Runs = Callable[..., list[Future]]  # starts a function for each seed
 
 DYGLIB = Shares(0.55, 0.15, 0.15, 0.15)
-WEEK = 7 * 86400
 
 read = functools.lru_cache(2)(real)
 
 
 def evaluate(data: Path, seed: int, name: str, shares: Shares, **settings: Any) -> dict[str, Any]:
-    log = read(data, name)
-    if settings.get("default_label"):  # as if only positives were ever reported
-        log = replace(log, labels=log.labels[log.labels.value != settings["default_label"]])
-    return train(log, Config.of(seed=seed, **settings), shares).report
+    return train(read(data, name), Config.of(seed=seed, **settings), shares).report
 
 
 def column(runs: list[Future], path: str, digits: int = 2, scale: float = 100) -> str:
@@ -66,11 +61,7 @@ def links(each_seed: Runs) -> Rows:
 
 def classes(each_seed: Runs) -> Rows:
     brief = {"label_state": "before", "pretrain_epochs": 3}
-    variants = {
-        "default, with the fine-tuning part's labels": brief | {"label_span": "finetune"},
-        "default, with all earlier labels": brief,
-        **{f"`paper`, {backbone}": brief | PRESETS["paper"] | {"backbone": backbone} for backbone in BACKBONES},
-    }
+    variants = {f"`paper`, {backbone}": brief | PRESETS["paper"] | {"backbone": backbone} for backbone in BACKBONES}
     runs = {
         (name, title): each_seed(
             evaluate,
@@ -90,24 +81,30 @@ def classes(each_seed: Runs) -> Rows:
 
 
 def decisions(each_seed: Runs) -> Rows:
-    fraud = each_seed(evaluate, "bitcoin_otc", PAPER_SHARES, default_label="0", label_delay=WEEK, label_inputs=True)
-    dropout = each_seed(evaluate, "mooc", Shares(0.45, 0.14, 0.11, 0.3), label_horizon=WEEK, pretrain_epochs=3)
-    rows = {
-        "Fraud: CPDG": (fraud, ""),
-        "Fraud: CPDG, never-flagged sources only": (fraud, "never_flagged."),
-        "Fraud: blocklist": (fraud, "rules.blocklist."),
-        "Drop-out: CPDG": (dropout, ""),
-        "Drop-out: fewest events first": (dropout, "rules.fewest_events."),
-        "Drop-out: longest idle first": (dropout, "rules.longest_idle."),
-    }
-    yield ["", "AUC", "AP", "Precision at 1%", "Recall at 1%", "Predicted rate, %", "Observed rate, %"]
-    for title, (runs, part) in rows.items():
-        rates = ("" if part else column(runs, f"classify.{kind}_rate", 1) for kind in ("predicted", "observed"))
-        yield [
-            title,
-            *(column(runs, f"classify.{part}{name}", 3, 1) for name in ("auc", "ap", "precision", "recall")),
-            *rates,
-        ]
+    from benchmarks import classifiers
+
+    runs = {}
+    for test, (_, feature_sets) in classifiers.TESTS.items():
+        runs[test, "CPDG"] = each_seed(classifiers.ours, test, most=1)
+        for features, tuned in [*((each, False) for each in feature_sets), ([*feature_sets][-1], True)]:
+            method = f"LightGBM, {features}{', tuned' * tuned}"
+            runs[test, method] = each_seed(classifiers.lightgbm, test, features, tuned, most=1)
+    weeks = [test for test in classifiers.TESTS if test.startswith("Cards")]
+    for method in [method for test, method in runs if test == weeks[0]]:
+        runs["Cards, the three weeks", method] = [run for week in weeks for run in runs[week, method]]
+
+    yield ["", "", "AUC", "AP", "Excess", "Alerts, %", "True first reason, %", "Trees' share"]
+    for (test, method), each in sorted(runs.items(), key=lambda row: not row[0][0].startswith("Cards")):
+        shown = {
+            "auc": (3, 1),
+            "ap": (3, 1),
+            "excess": (2, 1),
+            "alert_rate": (2,),
+            "true_reasons": (0,),
+            "tree_share": (2, 1),
+        }
+        cells = (column(each, name, *how) if name in each[0].result() else "" for name, how in shown.items())
+        yield [test, method, *(cell.replace("nan", "") for cell in cells)]
 
 
 TRANSFERS: dict[str, tuple[str, dict[str, Any]]] = {

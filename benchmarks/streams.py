@@ -41,6 +41,29 @@ def clubs(count: int, *, users: int = 300, items: int = 400, groups: int = 10) -
     return [{"src": f"u{user}", "dst": f"i{item}", "time": START + 60 * at} for at, (user, item) in pairs]
 
 
+def payments(count: int, *, payers: int = 60, payees: int = 80, days: int = 60) -> list[dict[str, Any]]:
+    """Payments whose `why` names one of three kinds of fraud. No kind shows in the amount or the device alone."""
+    random = np.random.default_rng(0)
+    usual, compromised = random.lognormal(3, 1.2, payers), random.uniform(-20, 3 * days, payees)
+    events = []
+    for number, day in enumerate(np.linspace(0, days, count).tolist()):
+        payer, payee, lot = int(random.integers(payers)), int(random.integers(payees)), random.random()
+        why = (
+            "payee"
+            if 0 <= day - compromised[payee] < 12
+            else "amount"
+            if lot < 0.02
+            else "device"
+            if lot < 0.04
+            else None
+        )
+        amount = usual[payer] * random.uniform(0.7, 1.3) * (6 if why == "amount" else 1)
+        device = f"d{(payer + (random.integers(1, payers) if why == 'device' else 0)) % payers}"
+        event = {"id": f"p{number}", "src": f"u{payer}", "dst": f"shop{payee}", "time": round(START + 86400 * day)}
+        events.append(event | {"features": {"amount": round(amount, 2), "device": device}, "why": why})
+    return events
+
+
 def dataset(events: list[dict[str, Any]], *, bipartite: bool = False) -> Dataset:
     checked = [EVENT.validate_python(event) for event in events]
     return to_dataset(
@@ -49,7 +72,7 @@ def dataset(events: list[dict[str, Any]], *, bipartite: bool = False) -> Dataset
 
 
 def real(folder: Path, name: str) -> Dataset:
-    from app.events.files.events import read_file
+    from app.events.files.datasets import read_files
     from app.events.files.options import Options
 
-    return read_file(folder / f"{name}.csv.gz", Options(features="f*" if name == "mooc" else None))[0]
+    return read_files(folder / f"{name}.csv.gz", Options(features="f*" if name == "mooc" else None)).data

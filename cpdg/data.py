@@ -8,7 +8,7 @@ from typer import Argument, Option
 from app.errors import InvalidError
 from app.events.files.options import Options
 from cpdg.output import counted, progress, report
-from cpdg.shared import Json, open_log, reads_files
+from cpdg.shared import LABEL_COLUMNS, Json, open_log, reads_files
 from cpdg.summaries import file_lines
 
 
@@ -41,7 +41,7 @@ def import_(
     if replace + skip_existing + append > 1:
         raise InvalidError("give only one of --replace, --skip-existing and --append")
     if not labels and (options.node or options.event or options.known):
-        raise InvalidError("--node, --event and --known name columns in a file of labels: give one with --labels")
+        raise InvalidError(LABEL_COLUMNS)
     existing: Existing = "replace" if replace else "skip" if skip_existing else "append" if append else "ask"
     with progress() as show:
         importer = Importer(*open_log(), options, show, shift_to_now, allow_gap, existing, dry_run)
@@ -58,14 +58,16 @@ def export(
     task: Annotated[str | None, Option(help="The task of the classes, or of the events' labels.")] = None,
     k: Annotated[int, Option("--k", "-k", min=1, max=1000, help="Recommendations for each source.")] = 10,
     exclude_seen: Annotated[bool, Option("--exclude-seen", help="Recommend only what is new to the source.")] = False,
+    version: Annotated[str | None, Option(help="Answer with this version, even if it does not serve.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the file even if it is not an earlier export.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write the events, or answers for all nodes, to a file."""
     from app import exporter
 
+    wanted = exporter.Export(what, file, k, exclude_seen, task, force, version)
     with progress() as show:
-        written = exporter.export(*open_log(), exporter.Export(what, file, k, exclude_seen, task, force), show)
+        written = exporter.export(*open_log(), wanted, show)
     lines = [f"Wrote {counted(written['rows'], 'row')} to {file}"]
     if others := written.get("other_tasks"):
         lines.append(f"Its labels are those of {written['task']}. For those of {', '.join(others)}, add --task.")

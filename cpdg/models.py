@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-from cpdg.output import progress, report, training_step
-from cpdg.shared import Changes, ConfigFile, Json, check_task_name, open_log, read_changes, reads_files
+from cpdg.output import counted, progress, report, training_step
+from cpdg.shared import LABEL_COLUMNS, Changes, ConfigFile, Json, check_task_name, open_log, read_changes, reads_files
 from cpdg.summaries import file_lines, headline_figures, metric_lines
 
 if TYPE_CHECKING:
@@ -66,6 +66,9 @@ def _shares(text: str) -> list[float]:
 def evaluate(
     file: Path,
     *,
+    labels: Annotated[Path | None, Option(help="A file of labels, as for import.")] = None,
+    predictions: Annotated[Path | None, Option(help="Write each classifier's test cases to this file.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace that file even if it is not an earlier one.")] = False,
     pretrain_on: Annotated[Path | None, Option(help="Pre-train on this file instead.")] = None,
     split: Annotated[
         str, Option(help="Shares for pre-training, fine-tuning, validation and test.")
@@ -78,16 +81,21 @@ def evaluate(
     options: Options,
 ) -> None:
     """Train and test on files. Touches no service data."""
+    if not labels and (options.node or options.event or options.known):
+        raise InvalidError(LABEL_COLUMNS)
     shares, wanted = _shares(split), read_changes(config, changes) | ({} if seed is None else {"seed": str(seed)})
     with progress() as show:
         show(f"reading {file.name}", 0)
         from dataclasses import asdict, replace
 
-        from app.events.files.events import read_file
+        from app.events.files.datasets import read_files
+        from app.export_files import check_target
+        from app.predictions import write_predictions
         from app.scratch import clear_abandoned
         from app.training_settings import make_config
         from model.config import PRESETS
         from model.evaluation.splits import Shares
+        from model.inference import GraphState
         from model.training import pipeline
         from model.training.callbacks import Progress, TrainingCallback
 
@@ -96,16 +104,32 @@ def evaluate(
                 show(*training_step(asdict(progress)))
 
         clear_abandoned()
+        if predictions:
+            check_target(predictions, force=force)
         if options.task:
             wanted = {f"tasks.{options.task}": {}} | wanted
         settings = make_config(PRESETS[preset], wanted)
-        data, summary = read_file(file, options)
+        data, summaries, names = read_files(file, options, labels, with_names=bool(predictions))
         source = None
         if pretrain_on:
-            source = read_file(pretrain_on, replace(options, label=None, field=None, optional_features=True))[0].events
-        trained = pipeline.train(data, settings, Shares(*shares), source=source, callback=Shown())
-    result = {**trained.report, "data": summary, "config": trained.predictor.config.settings()}
-    report(result, as_json, [*file_lines(summary), *metric_lines(trained.report)])
+            source = read_files(
+                pretrain_on, replace(options, label=None, field=None, optional_features=True)
+            ).data.events
+        trained = pipeline.train(
+            data, settings, Shares(*shares), source=source, callback=Shown(), needs_classifier=bool(predictions)
+        )
+        result = {**trained.report, "data": summaries[0], "config": trained.predictor.config.settings()}
+        lines = [*(line for summary in summaries for line in file_lines(summary)), *metric_lines(trained.report)]
+        if labels:
+            result["labels"] = summaries[-1]
+        if predictions:
+            show("writing predictions", 0)
+            assert trained.tested
+            result["predictions"] = write_predictions(
+                GraphState(trained.predictor), *trained.tested, names, predictions
+            )
+            lines.append(f"Wrote {counted(result['predictions'], 'row')} to {predictions}")
+    report(result, as_json, lines)
 
 
 def models(as_json: Json = False) -> None:

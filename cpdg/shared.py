@@ -51,6 +51,7 @@ FILE_OPTIONS = {
     "encoding": "The text encoding.",
     "skip_bad_rows": "Leave unusable rows out instead of stopping.",
 }
+LABEL_COLUMNS = "--node, --event and --known name columns in a file of labels: give one with --labels"
 FLAGS = {"no_dst": ["--no-dst"]}  # Typer would also offer --no-no-dst.
 
 

@@ -35,6 +35,8 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "span", f"{summary['first']} to {summary['last']}" + (f", shifted by {shift:,} days" if shift else "")
     for bad in summary["bad_rows"]:
         yield "unusable", f"{bad['rows']:,}: {bad['reason']} (line {_some(bad['lines'], bad['rows'])})"
+    if summary.get("unmatched"):
+        yield "left out", f"{summary['unmatched']:,} match no event or node"
     if "matched" in summary:
         yield (
             "matched",
@@ -57,7 +59,7 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _table(title: str, rows: Mapping[str, Any], *keys: str) -> Iterator[str]:
-    yield f"  {title:<36}" + "".join(f"{key.upper() if key in INITIALS else key:>11}" for key in keys)
+    yield f"  {title:<36}" + "".join(f"{key.upper() if key in INITIALS else key.replace('_', ' '):>11}" for key in keys)
     for name, results in rows.items():
         if results:
             cells = ("-" if results[key] is None else f"{results[key]:.4f}" for key in keys)
@@ -135,6 +137,10 @@ def _class_lines(task: str, classes: Mapping[str, Any]) -> Iterator[str]:
     yield from _table(title, rows, "auc", "ap", "precision", "recall")
     usual, budget = classes["classes"][0], 100 * classes["alert_budget"]
     yield f"  Positive is any class but {usual!r}. Precision and recall are for alerts on the top {budget:g}%."
+    if "threshold" in classes:
+        yield f"  A case raises an alert from a risk of {classes['threshold']:.4g}, set to keep to that share."
+    if decided := classes.get("at_threshold"):
+        yield from _table("In the test part", {"at that threshold": decided}, "alert_rate", "precision", "recall")
     if "auc_interval" in classes:
         yield "  AUC's 95% interval is {:.3f} to {:.3f}.".format(*classes["auc_interval"])
     bins = {"{from:g} to {to:g}: {cases:,.0f} cases".format_map(row): row for row in classes["reliability"]}

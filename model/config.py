@@ -62,7 +62,7 @@ class NetworkConfig(_Group):
     width: int = setting(64, "Size of memory and embeddings", 4, 512)
     heads: int = setting(2, "Attention heads", 1, 8)
     neighbours: int = setting(10, "Recent events that attention reads", 1, MAX_NEIGHBOURS)
-    traces: bool = setting(True, "Show the model the input blocks: activity, partners, transitions and paths")
+    traces: bool = setting(True, "Show the model the input blocks, such as activity, partners and amounts")
     vectors: int = setting(256, "Most frequent nodes that get a learned vector", 0, 1_000_000)
     vector_dropout: float = setting(0.3, "Share of learned vectors hidden in training", 0, 1)
     eie: Literal["gru", "attn", "mean", "none"] = setting("gru", "How checkpoints are fused (Eq. 18)")
@@ -152,6 +152,7 @@ class TaskConfig(_Group):
 
     class_epochs: int = setting(12, "Most passes over the labels; 0 trains no classifier", 0, 1000)
     class_encoder: bool = setting(False, "Also fine-tune memory for classes (Algorithm 2)")
+    trees: bool = setting(True, "Boost trees over the named inputs, beside the network. It needs traces")
     labels_from: str = setting("", "The task whose labels it learns from; empty means its own")
     label_state: Literal["after", "before"] = setting("after", "Classify a labelled event's source after or before it")
     label_span: Literal["all", "finetune"] = setting("all", "Learn from all earlier labels, or the fine-tuning part's")
@@ -160,7 +161,7 @@ class TaskConfig(_Group):
     label_delay: float = setting(0.0, "Seconds within which an event's label becomes known", 0, 1e9)
     label_horizon: float = setting(0.0, "Ask whether a class occurs within this many seconds; 0 does not", 0, 1e9)
     churn: bool = setting(False, "With label_horizon: learn 'no event within the horizon', which needs no labels")
-    alert_budget: float = setting(0.01, "Share of cases alerted on, for reported precision and recall", 1e-6, 1)
+    alert_budget: float = setting(0.01, "Share of cases to alert on, which sets the threshold", 1e-6, 1)
 
     def __post_init__(self) -> None:
         if self.churn and not self.label_horizon:

@@ -1,5 +1,6 @@
 """All that a model is besides its weights. A model file states it whole, so no field here has a default."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -21,6 +22,7 @@ class TaskSpec:
     question: str
     classes: list[str]  # The first is the usual one, which raises no alert.
     inputs: list[str]  # the names of the class inputs that its head reads
+    on_events: bool  # whether it classifies events, as opposed to nodes at any moment
     at_event: bool  # It learned from nodes just after their events, so it must not be shown the silence since.
     trained_through: int  # the time of the newest example that it learned from
     labels_from: str | None  # the task under which the log keeps its labels; None if it needs none
@@ -30,6 +32,11 @@ class TaskSpec:
     learned_sources: bool  # whether its examples included nodes that had been a source
     learned_destinations: bool  # whether they included nodes that had only been a destination
     newcomer_rates: list[float] | None  # the answer for a node in no event, unless it learned from such nodes
+    tree_share: float  # of its logits that its trees give. The rest is the network's.
+    threshold: float | None  # the risk from which a case raises an alert; a model of format 1 has none
+
+    def raises_alert(self, probabilities: Sequence[float]) -> bool | None:
+        return None if self.threshold is None else 1 - probabilities[0] >= self.threshold
 
     @property
     def has_waiting_labels(self) -> bool:
@@ -46,6 +53,7 @@ class ModelDescription:
     blocks: list[str]  # its input blocks, by name
     bipartite: bool  # whether its ids have a prefix for each side
     trained_through: int  # the time of the newest event that the weights learned from
+    sides: list[str]  # what the user calls a source and a destination
     two_sided: bool | None  # whether no node was both a source and a destination, if that is known
     no_links: str  # why it learned no links; empty if it did
     tasks: dict[str, TaskSpec]  # its classifiers

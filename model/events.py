@@ -116,6 +116,7 @@ class Dataset:
     events: Events
     labels: Labels = NO_LABELS
     bipartite: bool = False  # whether its ids have a prefix for each side
+    sides: tuple[str, str] = ("", "")  # what its files called a source and a destination, if that is known
 
     def in_time_order(self) -> "Dataset":
         """The same log, sorted. Events with equal times keep their order."""

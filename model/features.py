@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -16,6 +16,7 @@ from model.numbers import MOSTLY, is_missing, read_number, read_plain
 MAX_VALUES = 32  # of one string feature; rarer values share a column
 MAX_COLUMNS = 512
 LIMIT = 8.0
+LARGEST = 1e9  # in spreads; its square and its sums must fit in 32 bits
 SAMPLE = 200_000
 
 
@@ -101,12 +102,45 @@ class FeatureEncoder:
             names += [*(f"{name} = {each}" for each in hashes), f"{name} (other)"]
         return names
 
+    def most_telling(self, kind: Literal["number", "text"]) -> list[str]:
+        """The features of one kind. Amounts that are always there come first, and texts with a single value never."""
+        if kind == "text":
+            return [name for name, hashes in self.texts.items() if len(hashes) > 1 and name not in self.numbers]
+        rank = {name: (centre <= 0, optional) for name, (centre, _, optional) in self.numbers.items()}
+        return sorted(rank, key=rank.__getitem__)
+
+    def values(self, events: Events, names: Sequence[str]) -> Array:
+        """These features as input blocks take them, with NaN where one is missing: [E, len(names)]."""
+        values = np.empty((len(events), len(names)))
+        for column, name in zip(values.T, names, strict=True):
+            if name in self.numbers:
+                _, spread, _ = self.numbers[name]
+                column[:] = self._numbers(events, name).clip(-LARGEST * spread, LARGEST * spread) / spread
+            else:
+                texts = _categories(events, name)
+                hashes = {text: np.nan if text is None else int(value_hash(text)[:8], 16) for text in set(texts)}
+                column[:] = [hashes[text] for text in texts]
+        return values
+
+    def _numbers(self, events: Events, name: str) -> Array:
+        return _numbers(events, name, read_plain if self.plain_numbers_only else read_number)
+
+    def decode(self, encoded: Array, column: int) -> tuple[str, float | None]:
+        """The feature that a column belongs to, and its value in one encoded row if that is a number."""
+        at = 0
+        for name, (centre, spread, optional) in self.numbers.items():
+            if column <= at + optional:
+                return name, None if optional and encoded[at + 1] else centre + spread * math.sinh(encoded[at])
+            at += 1 + optional
+        ends = at + np.cumsum([len(hashes) + 1 for hashes in self.texts.values()])
+        return list(self.texts)[np.searchsorted(ends, column, "right")], None
+
     def encode(self, events: Events) -> Array:
         """[E, columns]. A feature that training never saw is left out."""
         encoded = np.zeros((len(events), len(self.columns)), np.float32)
         at = 0
         for name, (centre, spread, optional) in self.numbers.items():
-            column = _numbers(events, name, read_plain if self.plain_numbers_only else read_number)
+            column = self._numbers(events, name)
             with np.errstate(over="ignore"):
                 encoded[:, at] = np.nan_to_num(np.arcsinh((column - centre) / spread).clip(-LIMIT, LIMIT))
             if optional:

@@ -14,10 +14,11 @@ from model.events import Array
 from model.inputs.layout import InputLayout
 from model.predictor import Predictor
 from model.state.table import as_bytes, record_type
+from model.tasks.classes.trees import Trees
 from model.taste.fitted import Taste
 from model.upgrade import MODEL_FORMAT, SNAPSHOT_FORMAT, upgraded_model, upgraded_snapshot
 
-TASTE = "taste."  # begins the names of its arrays
+TASTE, TREES = "taste.", "trees:{}."  # These begin the names of their arrays.
 
 
 def dump_model(predictor: Predictor) -> bytes:
@@ -31,7 +32,15 @@ def dump_model(predictor: Predictor) -> bytes:
     arrays = {name: part.cpu().contiguous().numpy() for name, part in predictor.state_dict().items()}
     if predictor.taste:
         arrays |= {TASTE + name: array for name, array in predictor.taste.arrays().items()}
+    for task in predictor.description.tasks:
+        if trees := predictor.classifier(task).trees:
+            arrays |= {TREES.format(task) + name: array for name, array in trees._asdict().items()}
     return pack(arrays, about)
+
+
+def _taken(arrays: dict[str, Array], prefix: str) -> dict[str, Array]:
+    """Take out the arrays whose names begin so."""
+    return {name.removeprefix(prefix): arrays.pop(name) for name in list(arrays) if name.startswith(prefix)}
 
 
 def _input_names(layout: InputLayout) -> dict[str, list[str]]:
@@ -45,8 +54,11 @@ def load_model(data: bytes) -> Predictor:
     predictor = Predictor(description, arrays["nodes"], arrays["destinations"], len(arrays["memory.vectors"]) - 1)
     if about["inputs"] != _input_names(predictor.layout):
         raise FormatError("this model was trained on other inputs than this release computes: upgrade cpdg")
-    if taste := {name.removeprefix(TASTE): arrays.pop(name) for name in list(arrays) if name.startswith(TASTE)}:
+    if taste := _taken(arrays, TASTE):
         predictor.taste = Taste(**taste)
+    for task in description.tasks:
+        if trees := _taken(arrays, TREES.format(task)):
+            predictor.classifier(task).trees = Trees(**trees)
     predictor.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     return predictor.eval()
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from model.candidates.shortlist import HUB_EVENTS, Shortlist, shortlist
 from model.candidates.trending import TREND_EVENTS, Trending
 from model.candidates.walk import Walk
+from model.classifier import Classifier, Verdicts, along_stream
 from model.config import MAX_WINDOW
 from model.errors import NoLinksError, QueryError
 from model.events import NO_LABELS, NOTHING, Array, Dataset, Events, Labels
@@ -26,7 +27,10 @@ from model.state.replay import NODES_AT_ONCE, apply, replay
 from model.state.stream import EMPTY_STREAM, NO_CHANGES
 from model.state.summaries import DESTINATION, NEVER_SEEN, SOURCE, Activity, Partners, recent_partners, roles_of
 from model.state.view import View
-from model.tasks.classes.counting import counted_for_now, falling_due, is_waiting, label_changes
+from model.tasks.classes.alerts import event_cases
+from model.tasks.classes.counting import falling_due, is_waiting, label_changes
+from model.tasks.classes.examples import Cases, Examples
+from model.tasks.classes.reasons import Explanation, Reason
 from model.taste.fitted import Taste
 from model.times import EARLIEST
 
@@ -37,9 +41,15 @@ __all__ = [
     "SOURCE",
     "TREND_EVENTS",
     "CachedGraphState",
+    "Cases",
+    "Examples",
+    "Explanation",
     "GraphState",
+    "Reason",
     "Trending",
+    "Verdicts",
     "Walk",
+    "event_cases",
 ]
 
 Time = str | float | datetime | Array | None  # as the API takes it, or an array of microseconds with one for each query
@@ -69,7 +79,7 @@ class GraphState:
 
     def update(self, events: Dataset | Sequence[Row], waiting: Waiting | None = None) -> None:
         """Apply events and count their labels. Rows have the keys that POST /events takes, and each needs a time."""
-        data = self._dataset(events)
+        data = events if isinstance(events, Dataset) else read_events(events, self.description).in_time_order()
         newest = int(data.events.time.max(initial=self.newest))
         stream = self._table.stream(data.events)
         apply(self._table, stream._replace(label_changes=self._label_changes(data.labels, newest, waiting)))
@@ -85,24 +95,20 @@ class GraphState:
         self, nodes: Sequence[str] | Array, task: str | None = None, time: Time = None, waiting: Waiting | None = None
     ) -> Array:
         """For each node, the probability of each of `description.task(task).classes`."""
-        spec, rows = self.description.task(task), self._rows(nodes)
-        classifier, times = self._predictor.classifier(spec.name), self._times(time, len(rows))
-        waiting = self._waiting if waiting is None else waiting
+        return self.verdicts(nodes, task, time, waiting).probabilities
 
-        def probabilities(view: View) -> Tensor:
-            return classifier(view).double().softmax(1)
-
-        if spec.at_event:  # It is asked as of each node's newest event, since it never saw a silent node.
-            histories = self._table.histories
-            times = np.where(histories["count"][rows[:, 0]], histories["last"][rows[:, 0]], times)
-        elif falling_due(spec, earlier := waiting.get(spec.name, NO_LABELS), self.newest, int(times.max())):
-            answers = np.empty((len(rows), len(spec.classes)))
-            for moment in np.unique(times).tolist():
-                with counted_for_now(spec, self._table, falling_due(spec, earlier, self.newest, moment)):
-                    then = times == moment
-                    answers[then] = self._answer(probabilities, rows[then], times[then])
-            return answers
-        return self._answer(probabilities, rows, times)
+    def verdicts(
+        self,
+        nodes: Sequence[str] | Array,
+        task: str | None = None,
+        time: Time = None,
+        waiting: Waiting | None = None,
+        *,
+        explain: bool = False,
+    ) -> Verdicts:
+        """The same as `classify`, and with `explain` the reasons too."""
+        rows = self._rows(nodes)
+        return self._classifier(task, waiting).of_nodes(rows, self._times(time, len(rows)), explain)
 
     def embed(self, nodes: Sequence[str] | Array, time: Time = None) -> Array:
         """Each node's EIE-enhanced embedding for links (Eq. 19)."""
@@ -110,27 +116,41 @@ class GraphState:
         rows = self._rows(nodes)
         return self._answer(self._embeddings, rows, self._times(time, len(rows)))
 
-    def what_if(
+    def what_if(self, event: Row, task: str | None = None, time: Time = None) -> Array:
+        """The class probabilities of an event's source, as if the event had happened."""
+        return self.what_ifs([event], task, time).probabilities[0]
+
+    def what_ifs(
         self,
-        event: Dataset | Row,
+        events: Dataset | Sequence[Row],
         task: str | None = None,
         time: Time = None,
         waiting: Waiting | None = None,
         forgotten: Array = NOTHING,
-    ) -> Array:
-        """The class probabilities of an event's source, as if the event had happened.
+        *,
+        explain: bool = False,
+    ) -> Verdicts:
+        """A what-if for each event, as if it alone had happened. The `forgotten` keys count as in no event."""
+        data = events if isinstance(events, Dataset) else read_events(events, self.description)
+        newest = np.maximum(data.events.time, self.newest)
+        if time is None or isinstance(time, np.ndarray):
+            times = newest + self.description.clock.step if time is None else self._times(time, len(newest))
+        else:
+            times = np.maximum(read_time(time), newest + 1)
+        return self._classifier(task, waiting).of_what_ifs(data, times, forgotten, explain)
 
-        It works on a copy of the records around the event, less those of the `forgotten` keys.
-        """
-        data = self._dataset(event if isinstance(event, Dataset) else [event])
-        ends = data.events.ends[0]
-        around = np.concatenate([ends, *(recent_partners(self._table, row) for row in self._table.index.find(ends))])
-        rows = set(self._table.index.find(around).tolist()) - {0, *self._table.index.find(forgotten).tolist()}
-        trial = GraphState(self._predictor, window=1)
-        trial._table.load(self._table.records(np.array(list(rows), np.int64)))
-        trial.newest, trial._waiting = self.newest, dict(self._waiting if waiting is None else waiting)
-        trial.update(data)
-        return trial.classify(data.events.src, task, time)[0]
+    @torch.no_grad()
+    def classify_along(
+        self, data: Dataset, cases: Mapping[str, Cases], waiting: Waiting | None = None
+    ) -> dict[str, Array]:
+        """Apply events as `update` does, and return the probabilities that each task gave its cases on the way."""
+        newest = int(data.events.time.max(initial=self.newest))
+        stream = self._table.stream(data.events)
+        changes = self._label_changes(data.labels, newest, waiting)
+        stream = stream._replace(label_changes=changes[np.argsort(changes["time"], kind="stable")])
+        probabilities = along_stream(self._predictor, self._table, stream, cases)
+        self.newest = newest
+        return probabilities
 
     @torch.no_grad()
     def backtest(
@@ -174,7 +194,8 @@ class GraphState:
     def inputs(self) -> dict[str, str]:
         """A plain description of each of the model's inputs, by name."""
         layout = self._predictor.layout
-        return layout.node_inputs | layout.pair_inputs | layout.ranker_inputs | layout.class_inputs
+        meanings = layout.node_inputs | layout.pair_inputs | layout.ranker_inputs | layout.class_inputs
+        return {name: meaning.in_general() for name, meaning in meanings.items()}
 
     def keys(self) -> Array:
         """The nodes that it holds."""
@@ -253,8 +274,10 @@ class GraphState:
                     self._waiting[task.name] = together[is_waiting(task, together, newest)]
         return np.concatenate(changes) if changes else NO_CHANGES
 
-    def _dataset(self, events: Dataset | Sequence[Row]) -> Dataset:
-        return events if isinstance(events, Dataset) else read_events(events, self.description)
+    def _classifier(self, task: str | None, waiting: Waiting | None) -> Classifier:
+        name = self.description.task(task).name
+        earlier = (self._waiting if waiting is None else waiting).get(name, NO_LABELS)
+        return Classifier(self._predictor, name, self._table, self.newest, earlier)
 
     def _rows(self, nodes: Sequence[str] | Sequence[Sequence[str]] | Array, *, pairs: bool = False) -> Array:
         """The table's rows for these queries, [Q, N]."""

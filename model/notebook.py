@@ -21,7 +21,7 @@ def read_time(time: str | float | datetime) -> int:
 
 def read_events(events: Sequence[Row], model: ModelDescription) -> Dataset:
     rows = [_as_stored(event, model) for event in events]
-    return to_dataset(rows, IdSpace(model.bipartite), model.features.names).in_time_order()
+    return to_dataset(rows, IdSpace(model.bipartite), model.features.names)
 
 
 def _as_stored(event: Row, model: ModelDescription) -> Row:

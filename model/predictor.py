@@ -16,6 +16,7 @@ from model.inputs.layout import InputLayout
 from model.state.table import Dynamics, Table
 from model.state.view import View
 from model.tasks.classes.head import ClassTask
+from model.tasks.classes.reasons import Wording
 from model.tasks.embedding import Enhanced
 from model.tasks.links import LinkTask
 from model.tasks.ranker import Ranker
@@ -39,6 +40,7 @@ class Predictor(nn.Module):
         self.ranker = Ranker(network.width, self.layout) if self.layout.ranker_inputs else None
         self.taste = NO_TASTE  # The ranker has a say only once there is one.
         self.tasks = nn.ModuleDict()
+        self._wordings: dict[str, Wording] = {}
         for spec in description.tasks.values():
             self.add_classifier(spec)
 
@@ -54,12 +56,28 @@ class Predictor(nn.Module):
         """Record what training has found out about the model."""
         self.description = replace(self.description, **facts)
 
+    def add_blocks(self, names: list[str]) -> None:
+        """Give the model any of these blocks that it lacks. They must have only class inputs."""
+        self.describe(blocks=list(dict.fromkeys([*self.description.blocks, *names])))
+        self.layout = InputLayout(self.description.blocks)
+
     def add_classifier(self, spec: TaskSpec) -> ClassTask:
         features = len(self.description.features.columns)
         task = ClassTask(spec, self.config.network, self.layout, features, len(self.nodes))
         self.tasks[module_name(spec.name)] = task.to(self.device).train(self.training)
         self.describe(tasks=self.description.tasks | {spec.name: spec})
         return task
+
+    def describe_task(self, name: str, **facts: Any) -> None:
+        task = self.classifier(name)
+        task.spec = replace(task.spec, **facts)
+        self.describe(tasks=self.description.tasks | {name: task.spec})
+
+    def wording(self, name: str) -> Wording:
+        """The words for the reasons of a trained classifier."""
+        if name not in self._wordings:
+            self._wordings[name] = Wording(self.description, self.layout, self.description.tasks[name])
+        return self._wordings[name]
 
     def classifier(self, name: str) -> ClassTask:
         return self.tasks[module_name(name)]  # type: ignore[return-value]

@@ -66,6 +66,14 @@ ReliabilityBin = TypedDict(
 )
 
 
+class AlertFigures(TypedDict):
+    """What a threshold that was set before the test part did in it."""
+
+    alert_rate: float
+    precision: float | None
+    recall: float | None
+
+
 class ClassFigures(TypedDict, total=False):
     """These are left out if no example fell in the test part."""
 
@@ -77,6 +85,7 @@ class ClassFigures(TypedDict, total=False):
     calibration_error: float
     reliability: list[ReliabilityBin]
     alert_budget: float
+    at_threshold: AlertFigures  # only in a backtest
     never_flagged: Ranking
     rules: dict[str, Ranking]
 
@@ -87,6 +96,8 @@ class ClassReport(Ranking, ClassFigures):
     examples: int
     left_out: NotRequired[int]  # the cases whose classes were too rare to learn
     validation_auc: NotRequired[float | None]
+    tree_share: NotRequired[float]  # of the logits; the rest is the network's
+    threshold: NotRequired[float]  # the probability of any class but the first, from which a case raises an alert
 
 
 class Comparison(TypedDict):

@@ -37,12 +37,13 @@ def upgraded_model(arrays: Arrays, about: About, *, bipartite: bool = False) -> 
         blocks += ["label_counts:default"]
     texts = {name: list(map(value_hash, values)) for name, values in about["features"]["texts"].items()}
     model = {
-        "config": grouped(settings | {"labels_from": "", "ranker": True}),
+        "config": grouped(settings | {"labels_from": "", "ranker": True, "trees": True}),
         "clock": about["clock"],
         "features": {"numbers": about["features"]["numbers"], "texts": texts, "plain_numbers_only": True},
         "blocks": blocks,
         "bipartite": bipartite,
         "trained_through": about["through"],
+        "sides": ["user", "item"] if bipartite else ["source", "destination"],
         "two_sided": None,
         "no_links": "",
         "tasks": {"default": _task_spec(question, settings, reads_inputs)} if question else {},
@@ -75,6 +76,7 @@ def _task_spec(question: About, settings: About, reads_inputs: bool) -> About:
         "question": question["text"],
         "classes": question["classes"],
         "inputs": CLASS_INPUTS if reads_inputs else [],
+        "on_events": question["at_event"] or settings["label_state"] == "before",
         "at_event": question["at_event"],
         "trained_through": question["through"],
         "labels_from": "default",
@@ -84,6 +86,8 @@ def _task_spec(question: About, settings: About, reads_inputs: bool) -> About:
         "learned_sources": True,
         "learned_destinations": True,
         "newcomer_rates": None,
+        "tree_share": 0.0,
+        "threshold": None,
     }
 
 
@@ -109,6 +113,7 @@ def _weights(arrays: Arrays, reads_inputs: bool) -> Arrays:
         weights[RENAMED[old] + name.removeprefix(old)] = array
     if (calibration := weights.pop(f"{TASK}.head.calibration", None)) is not None:
         weights[f"{TASK}.calibration.scale"], weights[f"{TASK}.calibration.shift"] = calibration
+        weights[f"{TASK}.head.mean_embedding"] = np.zeros_like(weights[f"{TASK}.head.from_embedding.1.weight"][0])
         if not reads_inputs:
             weights[f"{TASK}.class_range"] = np.zeros((2, 0), np.float32)
     return weights

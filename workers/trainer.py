@@ -12,8 +12,11 @@ from app.loops import Failures
 from app.settings import Settings
 from app.sql import jobs, leases
 from app.sql.database import Database
-from app.sql.head import read_head
+from app.sql.head import Head, read_head
+from app.sql.log import time_at
 from app.training_requests import Retrain, request_training
+from app.watching import records
+from app.watching.figures import drifted
 from model.events import SECOND
 from workers.supervisor import supervise
 
@@ -25,7 +28,7 @@ log = structlog.get_logger()
 
 
 def is_due(connection: Connection, settings: Settings) -> bool:
-    """Whether a scheduled retraining is due.
+    """Whether a retraining is due, by the schedule or by drift.
 
     It counts from the last full job, however that ended, so that one which fails is not repeated at once.
     """
@@ -38,13 +41,25 @@ def is_due(connection: Connection, settings: Settings) -> bool:
     seconds_since = (now() - last.created) / SECOND if last else math.inf
     if last and last.offset is None and seconds_since < PAUSE_AFTER_CANCELLING:  # It was cancelled before it began.
         return False
-    arrived = read_head(connection).offset - ((last.offset or 0) if last else 0)
-    return arrived > 0 and (0 < settings.retrain_every <= seconds_since or 0 < settings.retrain_after_events <= arrived)
+    head, trained_on = read_head(connection), (last.offset or 0) if last else 0
+    if (arrived := head.offset - trained_on) <= 0:
+        return False
+    is_scheduled = 0 < settings.retrain_every <= seconds_since or 0 < settings.retrain_after_events <= arrived
+    return is_scheduled or _has_drifted(connection, settings, head, trained_on)
+
+
+def _has_drifted(connection: Connection, settings: Settings, head: Head, trained_on: int) -> bool:
+    """A job that did not end the drift is repeated only once the log has moved on by one of the task's periods."""
+    if not settings.retrain_on_drift or head.newest is None:
+        return False
+    periods = [each.period for each in drifted(records.read_all(connection), head.version, settings.retrain_on_drift)]
+    return any(head.newest - time_at(connection, trained_on) >= each.end - each.start for each in periods)
 
 
 def work_once(settings: Settings, database: Database) -> None:
     with database.read() as connection:
-        due = (settings.retrain_every or settings.retrain_after_events) and is_due(connection, settings)
+        has_triggers = settings.retrain_every or settings.retrain_after_events or settings.retrain_on_drift
+        due = has_triggers and is_due(connection, settings)
         waiting = jobs.claimable(connection)
     if due:
         with database.write() as connection:

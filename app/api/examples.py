@@ -19,7 +19,8 @@ SCORE: Examples = {"Two candidates": {"pairs": [[SOURCE, DESTINATION], [SOURCE, 
 RECOMMEND: Examples = {"Five new ones": {"src": SOURCE, "k": 5, "exclude_seen": True, "deny": [DESTINATION]}}
 CLASSIFY: Examples = {
     "Several nodes": {"nodes": [SOURCE, "bob"]},
-    "What if": {"event": {"src": SOURCE, "dst": DESTINATION, "features": {"amount": 950}}},
+    "What if": {"event": {"src": SOURCE, "dst": DESTINATION, "features": {"amount": 950}}, "explain": True},
+    "What if, for each": {"events": [{"src": src, "dst": DESTINATION} for src in (SOURCE, "bob")]},
 }
 RETRAIN: Examples = {
     "With the serving version's settings": {},

@@ -1,6 +1,7 @@
 """Status, probes and metrics."""
 
-from typing import Literal, get_args
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, get_args
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
@@ -13,6 +14,17 @@ from app.status import Status
 from app.telemetry import Gauge, exposition
 
 router = APIRouter(tags=["health"])
+
+TASK_FIGURES = {
+    "threshold": "The risk from which a case raises an alert",
+    "scored": "Recent what-ifs and stored cases",
+    "alert_rate": "Share of those that raised an alert",
+    "matured": "Recent stored cases whose outcome is known",
+    "precision": "Share of their alerts that were right",
+    "recall": "Share of their positives that raised an alert",
+    "predicted_rate": "Their mean risk",
+    "observed_rate": "Share of them that were positive",
+}
 
 
 class Probe(TypedDict):
@@ -57,5 +69,13 @@ async def metrics(service: TheService) -> Response:
         Gauge("cpdg_trainer", "Whether a trainer is running", now["trainer"]),
         Gauge("cpdg_jobs", "Training jobs by state", dict.fromkeys(get_args(State), 0) | now["jobs"], "state"),
         Gauge("cpdg_job_retries", "Times that a job was begun again after a passing fault", now["job_retries"]),
+        *_task_gauges(now["watch"]),
     ]
     return Response(exposition(gauges), media_type=CONTENT_TYPE_LATEST)
+
+
+def _task_gauges(watch: Mapping[str, Any]) -> Iterator[Gauge]:
+    for name, meaning in TASK_FIGURES.items():
+        yield Gauge(f"cpdg_task_{name}", meaning, {task: each[name] for task, each in watch.items()}, "task")
+    bands = {(task, edge): share for task, each in watch.items() for edge, share in each["scores"].items()}
+    yield Gauge("cpdg_task_scores", "Share of recent risks in each band", bands, ("task", "from"))

@@ -2,15 +2,18 @@
 
 import { call, usePolling } from "./api.js";
 import { Graph } from "./graph.js";
-import { count, counted, figure, moment, nodeAddress, sentence, soft, Table } from "./parts.js";
+import { badge, count, counted, figure, moment, nodeAddress, sentence, soft, Table } from "./parts.js";
 import { html } from "./vendor/preact.js";
 
 const bar = (value) => [html`<meter value=${value} />`, figure(value)];
 const link = (id) => html`<a href=${nodeAddress(id)}>${id}</a>`;
 
-const classes = ({ question, probabilities }) => html`
-  <p class="soft">${question}</p>
-  <${Table} headings=${["Class", "Probability"]} rows=${Object.entries(probabilities).map(([name, value]) => [name, [name, bar(value)]])} />`;
+const reasonRow = ({ text, effect }) => [text, [text, `${effect > 0 ? "+" : ""}${figure(effect, 2)}`]];
+
+const classes = ({ question, probabilities, alert, explains, reasons }) => html`
+  <p class="soft">${question} ${alert && badge("alert", "failed")}</p>
+  <${Table} headings=${["Class", "Probability"]} rows=${Object.entries(probabilities).map(([name, value]) => [name, [name, bar(value)]])} />
+  ${reasons.length > 0 && html`<${Table} headings=${["Reason", `Effect on ${explains}`]} rows=${reasons.map(reasonRow)} />`}`;
 
 const recommendations = ({ items, trending }) => html`
   ${trending && html`<p class="soft">This node has no history, so these are what is trending.</p>`}
@@ -23,7 +26,7 @@ async function read(id, key) {
   const ask = (path, values) => call(`${path}?${new URLSearchParams(values)}`, key);
   const [around, { tasks }] = await Promise.all([ask("neighbourhood", { node: id }), call("status", key)]);
   const questions = tasks.length ? tasks.map((task) => ({ task })) : [{}]; // With none, the refusal says why.
-  const asked = questions.map((question) => ask("classify", { node: around.node, ...question }));
+  const asked = questions.map((question) => ask("classify", { node: around.node, explain: true, ...question }));
   const [offers, ...verdicts] = await Promise.allSettled([ask("recommend", { src: around.node }), ...asked]);
   return { around, offers, verdicts: verdicts.map((verdict, at) => [tasks[at] ?? "default", verdict]) };
 }

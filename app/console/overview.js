@@ -5,6 +5,7 @@ import { call, usePolling } from "./api.js";
 import { badge, Button, counted, Curves, figure, moment, sentence, soft, Table } from "./parts.js";
 import { Tiles } from "./tiles.js";
 import { html, useState } from "./vendor/preact.js";
+import { Watch } from "./watch.js";
 
 const JOBS_SHOWN = 10;
 const WHERE = "It is CPDG_ADMIN_KEY, or in admin.key in the data folder.";
@@ -98,6 +99,7 @@ export function Overview({ status, outdated, apiKey }) {
   return html`
     <${Advice} status=${status} jobs=${jobs} />
     <${Tiles} status=${status} apiKey=${apiKey} />
+    ${Object.entries(status.watch).map(([task, figures]) => html`<${Watch} key=${task} task=${task} figures=${figures} />`)}
     <section class=${dimmed}>
       <h2>
         Versions

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,8 +12,8 @@ from app.errors import PassingError, UnavailableError
 from app.memory.changes import Change, read_change
 from app.memory.store import Position, RedisStore, UnsoundError, drop_records
 from app.sql.async_database import AsyncDatabase
-from model.events import Array
-from model.inference import CachedGraphState, GraphState
+from model.events import NOTHING, Array
+from model.inference import CachedGraphState, Cases, GraphState
 
 WINDOW = 2000  # the entries that are applied in one step
 MOST_STALE = 20_000  # A cache that is more entries behind than this starts afresh.
@@ -55,10 +56,13 @@ class Build:
     async def drop_erased(self, keys: list[int]) -> None:
         """Remove these nodes' records from any store, ahead of the rebuild."""
 
-    async def apply(self, change: Change, start: int, position: Position, epoch: int) -> None:
-        """Move from the offset `start` to a new position."""
-        change.apply_to(self.graph)
+    async def apply(
+        self, change: Change, start: int, position: Position, epoch: int, cases: Mapping[str, Cases]
+    ) -> dict[str, Array]:
+        """Move from the offset `start` to a new position. Returns each task's probabilities for its cases."""
+        probabilities = change.apply_to(self.graph, cases)
         self.position = position
+        return probabilities
 
 
 class RedisBuild(Build):
@@ -86,12 +90,18 @@ class RedisBuild(Build):
         self.heard = 0.0  # when Redis last gave its position
 
     async def fetch(self, keys: Array, neighbours: bool) -> None:
+        await self._fetch(keys, keys if neighbours else NOTHING)
+
+    async def _fetch(self, keys: Array, with_neighbours: Array) -> None:
+        """The second keys are among the first."""
         self.store.redis.refuse_if_down()
         self.graph.cache.shrink_to(self.capacity)
         # The one writer has no need to ask where the records stand, but it must still notice that Redis is gone.
         position_is_current = time.monotonic() < min(self.sole_writer_until, self.heard + TRUSTED_SECONDS)
         for _ in range(MOST_READS):
-            missing = self.graph.cache.missing(keys, neighbours)
+            missing = self.graph.cache.missing(keys, neighbours=with_neighbours is keys)
+            if with_neighbours is not keys and len(with_neighbours) and not len(missing):
+                missing = self.graph.cache.missing(with_neighbours, neighbours=True)
             if len(missing):
                 position_is_current |= await self._read_records(np.unique(missing))
             elif position_is_current:
@@ -145,15 +155,18 @@ class RedisBuild(Build):
         self._empty_cache()
         await drop_records(self.store.redis, self.store.hashes, keys)
 
-    async def apply(self, change: Change, start: int, position: Position, epoch: int) -> None:
-        keys = change.nodes()
-        await self.fetch(keys, self.graph.updates_read_neighbours)
+    async def apply(
+        self, change: Change, start: int, position: Position, epoch: int, cases: Mapping[str, Cases]
+    ) -> dict[str, Array]:
+        keys, asked_about = change.nodes(), np.concatenate([NOTHING, *(each.node for each in cases.values())])
+        await self._fetch(keys, keys if self.graph.updates_read_neighbours else asked_about)
         if self.position.offset != start:
             raise PassingError("node memory moved while a batch was being read")
         try:
-            change.apply_to(self.graph)
+            probabilities = change.apply_to(self.graph, cases)
             await self.store.write(epoch, self.position, position, self.graph.records(keys))
         except BaseException:
             self._empty_cache()  # It is ahead of a write that may not have happened.
             raise
         self.position = position
+        return probabilities

@@ -1,5 +1,6 @@
 """Reads what moves node memory from one offset of the log to another."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from sqlalchemy import Connection
 from app.sql.log import LogSlice, read_slice, read_unstated
 from model.description import ModelDescription, TaskSpec
 from model.events import Array, Dataset, Labels
-from model.inference import GraphState
+from model.inference import Cases, GraphState
 
 
 class Change(NamedTuple):
@@ -16,8 +17,13 @@ class Change(NamedTuple):
     waiting: dict[str, Labels]  # by task, the earlier labels whose label_delay runs out meanwhile
     newest: int  # the time of the newest event afterwards
 
-    def apply_to(self, graph: GraphState) -> None:
-        graph.update(Dataset(self.entries.events, self.entries.labels), self.waiting)
+    def apply_to(self, graph: GraphState, cases: Mapping[str, Cases] | None = None) -> dict[str, Array]:
+        """Returns each task's probabilities for its cases."""
+        data = Dataset(self.entries.events, self.entries.labels)
+        if cases:
+            return graph.classify_along(data, cases, self.waiting)
+        graph.update(data, self.waiting)
+        return {}
 
     def nodes(self) -> Array:
         """The keys of the nodes whose records it may change."""

@@ -40,4 +40,4 @@ def _warm_up(model: GraphState) -> None:
         trial.score(keys[None])
         trial.shortlist(Walk(1), keys[:1], Trending(keys))
     for task in model.description.tasks:
-        trial.classify(keys, task)
+        trial.verdicts(keys, task, explain=True)

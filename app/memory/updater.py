@@ -16,6 +16,7 @@ from app.memory.state import ServingState
 from app.memory.store import Position, UnsoundError
 from app.sql.head import Head, read_head
 from app.telemetry import APPLIED_EVENTS, UNKNOWN_FEATURES
+from app.watching.watcher import Watcher
 
 POLL_SECONDS = 0.02  # how soon another process's events are noticed
 AUDIT_SECONDS = 0.5  # how often the records are checked to be sound
@@ -26,6 +27,7 @@ class Updater:
 
     def __init__(self, state: ServingState, lease: UpdaterLease) -> None:
         self.state, self.lease, self.accuracy = state, lease, LiveAccuracy()
+        self.watcher = Watcher(state, lease)
         self.unsound: Build | None = None  # a build that has lost records, and must be made again
         self._failing: Build | None = None
         self._woken, self._moved = asyncio.Event(), asyncio.Condition()
@@ -98,9 +100,10 @@ class Updater:
             if build.position.offset != start:  # It has moved meanwhile, so the slice must be read again.
                 return True
             await self.accuracy.sample(build, change.entries.events)
-            await build.apply(
-                change, start, Position(min(head.offset, start + WINDOW), change.newest, head.live), epoch
-            )
+            drawn = self.watcher.draw(build, change.entries) if build is self.state.build else {}
+            cases = {task: each.cases for task, each in drawn.items() if len(each.offsets)}
+            position = Position(min(head.offset, start + WINDOW), change.newest, head.live)
+            self.watcher.note_events(build, drawn, await build.apply(change, start, position, epoch, cases))
         if build is self.state.build:
             APPLIED_EVENTS.inc(len(change.entries.events))
             UNKNOWN_FEATURES.inc(change.entries.unknown_features)

@@ -1,6 +1,7 @@
 """Answers concurrent queries with one read of the store and one forward pass."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from app.telemetry import COLD_NODES, QUERIED_NODES
 from model.errors import CpdgError
 from model.events import Array
 from model.ids import node_keys
-from model.inference import NEVER_SEEN
+from model.inference import NEVER_SEEN, Explanation
 
 NODES_A_BATCH = 2000
 
@@ -28,6 +29,7 @@ class Query(NamedTuple):
     width: int  # of a row
     time: int | None
     task: str | None = None
+    explain: bool = False
 
 
 class Answer(NamedTuple):
@@ -35,6 +37,7 @@ class Answer(NamedTuple):
     build: Build
     time: str
     cold: list[str]
+    explanations: Sequence[Explanation] = ()  # for each row, if they were asked for
 
 
 class Group(NamedTuple):
@@ -44,6 +47,7 @@ class Group(NamedTuple):
     width: int
     task: str | None
     time: int | None  # It matters only where waiting labels are counted up to it.
+    explain: bool = False
 
 
 class Admitted(NamedTuple):
@@ -100,7 +104,8 @@ class Queries:
         if query.method == "classify":
             task = build.model.task(query.task)
             check_subjects(task, self.state.head.ids, query.names, roles)
-            return Group(query.method, 1, task.name, time if task.has_waiting_labels and not task.at_event else None)
+            counts_until = time if task.has_waiting_labels and not task.at_event else None
+            return Group(query.method, 1, task.name, counts_until, query.explain)
         if query.method == "score":
             check_meetings(build.model, self.state.head.ids, query.names, roles, query.width)
         return Group(query.method, query.width, None, None)
@@ -108,18 +113,21 @@ class Queries:
     async def _answer_group(self, build: Build, group: Group, members: list[Admitted]) -> dict[int, Answer]:
         keys = np.array([key for member in members for key in member.keys], np.int64).reshape(-1, group.width)
         times = np.array([member.time for member in members for _ in member.keys[:: group.width]], np.int64)
-        values, answers, end = (await self._forward(build, group, keys, times)).tolist(), {}, 0
+        array, explanations = await self._forward(build, group, keys, times)
+        values, answers, end = array.tolist(), {}, 0
         for member in members:
             start, end = end, end + len(member.keys) // group.width
-            answers[member.number] = Answer(values[start:end], build, iso(member.time), member.cold)
+            answers[member.number] = Answer(
+                values[start:end], build, iso(member.time), member.cold, explanations[start:end]
+            )
         return answers
 
-    async def _forward(self, build: Build, group: Group, keys: Array, times: Array) -> Array:
+    async def _forward(self, build: Build, group: Group, keys: Array, times: Array) -> tuple[Array, list[Explanation]]:
         if group.method == "score":
-            return build.graph.score(keys, times)
+            return build.graph.score(keys, times), []
         if group.method == "embed":
-            return build.graph.embed(keys, times)
+            return build.graph.embed(keys, times), []
         waiting = (
             {} if group.time is None else await self.waiting.up_to(build, build.model.task(group.task), group.time)
         )
-        return build.graph.classify(keys, group.task, times, waiting)
+        return build.graph.verdicts(keys, group.task, times, waiting, explain=group.explain)

@@ -1,10 +1,13 @@
-"""Classifies an event's source as if the event had happened. Nothing is stored."""
+"""Classifies events' sources as if the events had happened. Nothing is stored."""
 
-from typing import NotRequired
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
+from app.errors import InvalidError
 from app.events.expected import Expected, FeatureValues
 from app.events.schema import Event
 from app.events.times import iso, now
@@ -28,30 +31,58 @@ class FeatureNotes(TypedDict):
     unknown_values: NotRequired[list[str]]  # text features whose value the version does not tell from other rare ones
 
 
-async def classify_event(queries: Queries, written: Event, task_name: str | None) -> tuple[Answer, FeatureNotes]:
+class WhatIf(NamedTuple):
+    answer: Answer
+    notes: FeatureNotes
+
+
+async def classify_events(
+    queries: Queries, written: Sequence[Event], task_name: str | None, *, explain: bool, is_list: bool
+) -> list[WhatIf]:
+    """Each is classified as if it alone had happened. With `is_list`, a refusal says which one it is about."""
     state, ids, arrival = queries.state, queries.state.head.ids, now()
-    check_destination(dst := written.get("dst"), state.head)
-    names = await read_ids(state, "src", [written["src"]]) + await read_ids(state, "dst", [] if dst is None else [dst])
-    event = Event(src=names[0], dst=dst and names[-1], label=read_class(written.get("label") or ""))
-    keys = node_keys(ids.ends(event)[: len(names)])
+    for at, each in enumerate(written):
+        with _about(at, is_list):
+            check_destination(each.get("dst"), state.head)
+    ends = [await read_ids(state, "src", [each["src"] for each in written])]
+    if destinations := [dst for each in written if (dst := each.get("dst")) is not None]:
+        ends.append(await read_ids(state, "dst", destinations))
+    names = list(zip(*ends, strict=True))
+    events = [Event(src=src, dst=next(iter(dst), None)) for src, *dst in names]
+    keys = node_keys(name for event in events for name in ids.ends(event)[: len(ends)])
 
     async with state.holding(keys) as build:
         task, expected = build.model.task(task_name), Expected.of(build.model)
-        roles = build.graph.roles(state.unless_erased(keys)).tolist()
-        check_meetings(build.model, ids, names, roles, len(names))
-        check_subjects(task, ids, names[:1], [roles[0] | SOURCE])
-        features = event["features"] = expected.read(written.get("features") or {})
-        happens = event["time"] = _time_of(written, build, arrival)
-        if event["label"] is not None:
-            event["task"] = expected.label_task(task.name)
+        roles, afterwards = build.graph.roles(state.unless_erased(keys)).reshape(len(events), -1).tolist(), []
+        for at, (event, each) in enumerate(zip(events, written, strict=True)):
+            with _about(at, is_list):
+                check_meetings(build.model, ids, names[at], roles[at], len(ends))
+                check_subjects(task, ids, [event["src"]], [roles[at][0] | SOURCE])
+                event["features"] = expected.read(each.get("features") or {})
+                happens = event["time"] = _time_of(each, build, arrival)
+                if (label := read_class(each.get("label") or "")) is not None:
+                    event["label"], event["task"] = label, expected.label_task(task.name)
+            afterwards.append(build.position.after(happens, arrival))
 
-        afterwards = build.position.after(happens, arrival)
-        time = default_time(build.model, afterwards)
-        waiting = await queries.waiting.up_to(build, task, afterwards.newest if task.at_event else time)
-        data = to_dataset([event], ids, features)
-        probabilities = build.graph.what_if(data, task.name, np.array([time]), waiting, state.erased)
-    answer = Answer([probabilities.tolist()], build, iso(time), cold_among(names, roles))
-    return answer, _notes(build.model.features, features)
+        times = [default_time(build.model, position) for position in afterwards]
+        until = max(position.newest for position in afterwards) if task.at_event else max(times)
+        waiting, data = await queries.waiting.up_to(build, task, until), to_dataset(events, ids, expected.features)
+        verdicts = build.graph.what_ifs(data, task.name, np.array(times), waiting, state.erased, explain=explain)
+    return [
+        WhatIf(
+            Answer([row], build, iso(times[at]), cold_among(names[at], roles[at]), verdicts.explanations[at : at + 1]),
+            _notes(build.model.features, events[at].get("features") or {}),
+        )
+        for at, row in enumerate(verdicts.probabilities.tolist())
+    ]
+
+
+@contextlib.contextmanager
+def _about(position: int, is_list: bool) -> Iterator[None]:
+    try:
+        yield
+    except InvalidError as error:
+        raise InvalidError(f"events[{position}].{error}" if is_list else str(error)) from None
 
 
 def _time_of(event: Event, build: Build, arrival: int) -> int:

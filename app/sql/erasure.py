@@ -14,7 +14,7 @@ from app.sql.head import Head, change_head, lock_head
 from app.sql.nodes import names, note_nodes, recount_nodes
 from app.sql.spelling import read_value
 from app.sql.standing import relink_corrections
-from app.sql.tables import erased, events, held_labels, imports, labels, nodes, versions
+from app.sql.tables import erased, events, held_labels, imports, labels, nodes, versions, watched_cases
 from model.events import DAY
 from model.ids import TWO_KINDS, node_key, node_keys, other_forms, without_prefix
 
@@ -112,10 +112,20 @@ def note_rewrite(connection: Connection, head: Head, touched: Collection[int], w
     recount_nodes(connection, touched)
     vocabulary.forget_unused(connection, words)
     relink_corrections(connection)
+    _forget_watched(connection)
     connection.execute(update(versions).values(snapshot=None))
     newest = connection.scalar(select(func.max(events.c.time)))
     live = head.live and newest is not None and (head.newest or 0) - newest < DAY
     change_head(connection, newest=newest, live=live, erasures=head.erasures + 1)
+
+
+def _forget_watched(connection: Connection) -> None:
+    """Remove the watched cases whose node or event has gone."""
+    case = watched_cases.c
+    has_node, has_event = (
+        select(1).where(same).exists() for same in (nodes.c.key == case.node, events.c.offset == case.event)
+    )
+    connection.execute(delete(watched_cases).where(~has_node | (case.event.is_not(None) & ~has_event)))
 
 
 def reshape(connection: Connection, head: Head, *, bipartite: bool, no_dst: bool) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Text, case, func, literal, null, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, Text, func, literal, null, select
 
 from app.sql.head import read_head
-from app.sql.standing import ON_THE_EVENT
+from app.sql.standing import ON_THE_EVENT, label_of_event, newest_label
 from app.sql.tables import events, labels, nodes
 from model.events import DEFAULT_TASK, TAGS
 
@@ -18,28 +18,27 @@ EventRows = Sequence[Row[*tuple[Any, ...]]]
 def _listing(no_dst: bool, task: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     """Events, each with the label that now stands on it in this task."""
     src, dst, event = nodes.alias(), nodes.alias(), events.c
-    later = select(labels.c.value).where(*ON_THE_EVENT, labels.c.task.is_not_distinct_from(task))
-    own = case((event.task.is_not_distinct_from(task), event.label))
-    label = func.coalesce(later.order_by(labels.c.offset.desc()).limit(1).scalar_subquery(), own).label("label")
+    label = label_of_event(task).label("label")
     ends = (src.c.id.label("src"), (null() if no_dst else dst.c.id).label("dst"))
     columns = select(*ends, event.time, event.id, event.features, label, *(event[tag] for tag in TAGS))
     return columns.select_from(events).join(src, src.c.key == event.src).join(dst, dst.c.key == event.dst)
 
 
 def event_pages(connection: Connection, task: str) -> Iterator[tuple[float, EventRows]]:
-    """All the events, a page at a time. Each page comes with the share of the log before it."""
+    """All the events, and last when each one's label became known. Each page comes with the share before it."""
     head, offset = read_head(connection), events.c.offset
-    query = _listing(head.no_dst, literal(None if task == DEFAULT_TASK else task, Text)).order_by(offset)
+    stored_as = literal(None if task == DEFAULT_TASK else task, Text)
+    query = _listing(head.no_dst, stored_as).add_columns(newest_label(labels.c.known, stored_as)).order_by(offset)
     for start in range(0, head.offset, PAGE):
         yield start / head.offset, connection.execute(query.where(offset > start, offset <= start + PAGE)).all()
 
 
 def newest_or_oldest_events(connection: Connection, node: int | None, oldest: bool, count: int) -> EventRows:
     """The events at one end of the log, each with its label in the task that it was last labelled in."""
-    newest_label = (
+    newest_task = (
         select(func.coalesce(labels.c.task, DEFAULT_TASK)).where(*ON_THE_EVENT).order_by(labels.c.offset.desc())
     )
-    named = func.coalesce(newest_label.limit(1).correlate(events).scalar_subquery(), events.c.task)
+    named = func.coalesce(newest_task.limit(1).correlate(events).scalar_subquery(), events.c.task)
     task = func.nullif(named, DEFAULT_TASK)
     query = _listing(read_head(connection).no_dst, task).add_columns(task.label("task"), events.c.offset)
     if node is not None:

@@ -112,6 +112,12 @@ def read_unstated(connection: Connection, end: int, since: int, until: int, task
     return _labels(connection.execute(UNSTATED_LABELS, values).all() if since < until else [])
 
 
+def time_at(connection: Connection, offset: int) -> int:
+    """The time of the last event up to this offset, or 0."""
+    last = select(_event.time).where(_event.offset <= offset).order_by(_event.offset.desc()).limit(1)
+    return connection.scalar(last) or 0
+
+
 def feature_names(connection: Connection, end: int) -> list[str]:
     """The commonest features, in a sample from all along the log and from its newest events."""
     sampled = (_event.offset % (end // FEATURE_SAMPLE + 1) == 0) | (_event.offset > end - FEATURE_SAMPLE)
@@ -144,4 +150,5 @@ def read_dataset(
     positions = np.where(found.event == NO_EVENT, NO_EVENT, np.searchsorted(offsets, found.event))
     with database.read() as connection:
         read = replace(spool.events(), categories=vocabulary.names_of(connection, "category"))
-        return Dataset(read, replace(found, event=positions), read_head(connection).ids.bipartite)
+        bipartite = read_head(connection).ids.bipartite
+        return Dataset(read, replace(found, event=positions), bipartite, vocabulary.sides(connection))

@@ -132,6 +132,17 @@ def unmet_destinations(connection: Connection, source: int, most: int) -> Array:
     return _keys(connection, UNMET, source=source, most=most)
 
 
+def sample(connection: Connection, start: int, most: int, *, sources: bool) -> Array:
+    """Some sources or destinations. Keys are hashes, so those that follow a random one are a random sample."""
+    has_role = select(1).where(events.c.src == nodes.c.key).exists() if sources else nodes.c.destination
+    keys: list[int] = []
+    for part in (nodes.c.key >= start, nodes.c.key < start):
+        keys += connection.scalars(
+            select(nodes.c.key).where(part, has_role).order_by(nodes.c.key).limit(most - len(keys))
+        )
+    return np.array(keys, np.int64)
+
+
 def newest_destinations(connection: Connection, count: int) -> Array:
     """Of the newest events, newest first."""
     return _keys(connection, NEWEST, most=count)

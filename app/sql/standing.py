@@ -1,8 +1,9 @@
 """Finds the label that stands for each subject after any corrections, and the label that each one replaces."""
 
 from collections import Counter, defaultdict
+from typing import Any
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Column, ColumnElement, Connection, ScalarSelect, case, func, select, update
 
 from app.sql.tables import events, labels
 from model.events import DEFAULT_TASK
@@ -19,6 +20,18 @@ OF_ITS_TASK = labels.c.task.is_not_distinct_from(events.c.task)
 
 IS_CURRENT = ~select(1).where(*SAME_SUBJECT, _other.c.offset > labels.c.offset).correlate(labels).exists()
 UNCORRECTED = ~select(1).where(*ON_THE_EVENT, OF_ITS_TASK).correlate(events).exists()
+
+
+def newest_label(column: Column[Any], task: ColumnElement[Any]) -> ScalarSelect[Any]:
+    """This column of an event's newest label in a task, among those that came apart from it."""
+    later = select(column).where(*ON_THE_EVENT, labels.c.task.is_not_distinct_from(task))
+    return later.order_by(labels.c.offset.desc()).limit(1).correlate(events).scalar_subquery()
+
+
+def label_of_event(task: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The label that now stands on an event in this task."""
+    own = case((events.c.task.is_not_distinct_from(task), events.c.label))
+    return func.coalesce(newest_label(labels.c.value, task), own)
 
 
 def count_by_task(connection: Connection) -> dict[str, Counter[str]]:

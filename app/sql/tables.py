@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
 from app.events.schema import TEXT_KEYS
 
@@ -175,6 +175,33 @@ leases = Table(
     required("epoch"),
     required("expires"),
     Column("report", JSON),  # what the holder wants other processes to know
+)
+
+# What each task answered about a sample of the stored events or nodes, kept until their outcomes are known.
+watched_cases = Table(
+    "watched_cases",
+    metadata,
+    required("task", Text),
+    required("version", Text),
+    required("time"),
+    required("node"),
+    Column("event", BigInteger),
+    required("risk", Double),
+    required("alert", Boolean),
+    required("weight", Double),  # the number of cases that it stands for
+    Index("watched_cases_by_time", "task", "time"),
+)
+
+watched_periods = Table(
+    "watched_periods",
+    metadata,
+    primary("task", Text),
+    primary("version", Text),
+    primary("start", BigInteger),
+    required("end"),
+    required("question", Text),
+    required("tally", JSON),
+    required("outcomes", JSON),
 )
 
 

@@ -15,6 +15,7 @@ from app.sql.tables import events, held_labels, labels, vocabulary
 Kind = str  # one of an event's TEXT_KEYS, "features", or "category" for a feature that a file gave as text
 Word = tuple[Kind, str]
 
+SIDES = ("src", "dst")  # the kinds of word that name the two sides
 WORDS = select(vocabulary)
 
 
@@ -64,6 +65,18 @@ def note_types(connection: Connection, types: dict[str, str]) -> None:
     """Record which of a file's features are text, so that training does not take postcodes for amounts."""
     connection.execute(delete(vocabulary).where(vocabulary.c.kind == "category", vocabulary.c.name.in_(types)))
     Vocabulary(connection, []).save([("category", name) for name, kind in types.items() if kind == "text"])
+
+
+def note_sides(connection: Connection, sides: tuple[str, str]) -> None:
+    """Record what a file calls a source and a destination, for the reasons that /classify gives."""
+    if any(sides):
+        connection.execute(delete(vocabulary).where(vocabulary.c.kind.in_(SIDES)))
+        Vocabulary(connection, []).save([word for word in zip(SIDES, sides, strict=True) if all(word)])
+
+
+def sides(connection: Connection) -> tuple[str, str]:
+    source, destination = (min(names_of(connection, kind), default="") for kind in SIDES)
+    return source, destination
 
 
 def _any(connection: Connection, *conditions: ColumnElement[bool]) -> bool:

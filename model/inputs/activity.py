@@ -5,8 +5,9 @@ import numpy as np
 from model.clock import PERIOD_NAMES, PERIODS, SCALES, fade, in_units
 from model.compiled import Struct, kernel
 from model.events import Array
-from model.inputs.block import Group, Input, InputBlock, Meeting, Query, Reader
+from model.inputs.block import Input, InputBlock, Meeting, Query, Reader, of_partner
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, RECENT, ROLES
+from model.inputs.wording import GAP, YES_OR_NO, Unit
 
 AGED_EVENTS = (3, 7, 15)  # how many places before the newest
 NOVELTY_RATE = 0.1
@@ -23,21 +24,56 @@ STATE = np.dtype(
     align=True,
 )
 
-TIME_SCALES = {f"scale_{n}": f"time scale {n} of {SCALES}, from short to long" for n in range(1, SCALES + 1)}
+TIME_SCALES = {f"scale_{n}": f"$scale_{n}" for n in range(1, SCALES + 1)}
 INPUTS = [
-    Input("seen", "whether the node is in any event"),
-    Input("idle", "the time since its newest event"),
-    Input("age", "the time since its first event"),
-    Input("events", "the number of its events"),
-    Input("partners", "about how many partners it has had"),
-    Input("novelty", "how often its recent events were with a new partner"),
-    Input("last_as_source", "whether it was the source of its newest event"),
-    Input("events_as", "the number of its events {}", ROLES),
-    Input("idle_as", "the time since its newest event {}", ROLES),
-    Input("gap", "the gap before its {} event", {"newest": "newest", "second": "second newest"}),
-    Input("age_of", "the time since its {} newest event", {f"event_{n + 1}": f"{n + 1}th" for n in AGED_EVENTS}),
-    Input("decayed", "its events {}, fading over {}", ROLES, TIME_SCALES),
-    Input("rhythm", "how usual this time of the {} is for it", PERIOD_NAMES),
+    Input("seen", "whether the node is in any event", unit=YES_OR_NO, says="$it is known", says_of_zero="$it is new"),
+    Input("idle", "the time since its newest event", unit=GAP, says="$it has been idle for $value"),
+    Input("age", "the time since its first event", unit=GAP, says="$it's first event was $value ago"),
+    Input("events", "the number of its events", says="$it has had $value events"),
+    Input("partners", "about how many partners it has had", says="$it has had about $value partners"),
+    Input(
+        "novelty",
+        "how often its recent events were with a new partner",
+        unit=Unit("share", 4),
+        says="$value of $it's recent events were with a new partner",
+    ),
+    Input(
+        "last_as_source",
+        "whether it was the source of its newest event",
+        unit=YES_OR_NO,
+        says="$it was the $source in its newest event",
+        says_of_zero="$it was not the $source in its newest event",
+    ),
+    Input("events_as", "the number of its events {}", ROLES, says="$it has had $value events {}"),
+    Input("idle_as", "the time since its newest event {}", ROLES, unit=GAP, says="$it has had no event {} for $value"),
+    Input(
+        "gap",
+        "the gap before its {} event",
+        {"newest": "newest", "second": "second newest"},
+        unit=GAP,
+        says="$it's {} event came $value after the one before",
+    ),
+    Input(
+        "age_of",
+        "the time since its {} newest event",
+        {f"event_{n + 1}": f"{n + 1}th" for n in AGED_EVENTS},
+        unit=GAP,
+        says="$it's {} newest event was $value ago",
+    ),
+    Input(
+        "decayed",
+        "its events {}, fading over {}",
+        ROLES,
+        TIME_SCALES,
+        unit=Unit("number", 4),
+        says="$it has had about $value events {} over {}",
+    ),
+    Input(
+        "rhythm",
+        "how usual this time of the {} is for it",
+        PERIOD_NAMES,
+        says="this time of the {} rates $value for $it, from 0.1 for unusual to 2.1 for usual",
+    ),
 ]
 
 
@@ -112,6 +148,6 @@ BLOCK = InputBlock(
     state=STATE,
     note=note,
     node_inputs=Reader(INPUTS, read_nodes),
-    class_inputs=Reader([Group("partner", "for the newest partner, {}", INPUTS)], read_newest_partner),
+    class_inputs=Reader([of_partner(INPUTS)], read_newest_partner),
     wanted=lambda config: True,  # Even with no traces, a classifier must know which nodes are new.
 )

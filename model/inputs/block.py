@@ -11,18 +11,19 @@ The `read` of a block's ranker inputs also gets the model's TasteTables, as a la
 `state` is the block's part of one node's record, and `states` holds that by row. `node` and `partner` are histories.
 `out` is an array of structs, with a field for each input, and starts at zero.
 
-Inputs must not be negative. They need no scaling, since the model is shown log(1 + x), standardised.
+Only class inputs may be negative. None needs scaling, since the model is shown log(1 + |x|), with the sign of x.
 """
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from model.config import Config, TaskConfig
 from model.events import Array
+from model.inputs.wording import NODE, NUMBER, PARTNER, Meaning, Unit
 
 Axis = Mapping[str, str]  # for each position along an axis, its name and the words that describe it
 
@@ -34,6 +35,7 @@ class Meeting(NamedTuple):
     time: int  # A late event counts as simultaneous with the node's newest.
     entry: int  # the partner's place in the node's list of partners
     is_new: bool  # whether the partner is only now joining that list
+    value: float  # of the block's feature: a number in the feature's spread, or a text's hash. It is NaN if missing.
 
 
 class Query(NamedTuple):
@@ -46,39 +48,66 @@ class Query(NamedTuple):
 
 # A label as it reaches one node. A correction takes one count back, and adds another.
 LABEL_CHANGE = np.dtype(
-    [("row", "i8"), ("time", "i8"), ("block", "i2"), ("counted_class", "i2"), ("role", "i2"), ("change", "i2")]
+    [
+        ("row", "i8"),
+        ("time", "i8"),  # when it became known
+        ("about", "i8"),  # the time that it describes
+        ("delay", "i8"),  # the task's label_delay
+        ("block", "i2"),
+        ("counted_class", "i2"),
+        ("role", "i2"),
+        ("change", "i2"),
+    ]
 )
 
 
 class Input:
-    """A named number. With axes it is an array of them, and the description has a {} for each axis."""
+    """A named number. With axes it is an array of them, and each of its texts has a {} for each axis.
 
-    def __init__(self, name: str, description: str, *axes: Axis) -> None:
-        self.name, self.description, self.axes = name, description, axes
+    `says` is the sentence that gives it as a reason. `wording.py` lists what a text may refer to.
+    """
+
+    def __init__(
+        self, name: str, description: str, *axes: Axis, unit: Unit = NUMBER, says: str = "", says_of_zero: str = ""
+    ) -> None:
+        self.name, self.axes, self.unit = name, axes, unit
+        says = says or f"for $it, {description}: $value"
+        self.texts = (description, says, says_of_zero or says)
 
     def field(self) -> tuple[Any, ...]:
         return self.name, "f4", tuple(map(len, self.axes))
 
-    def described(self) -> Iterator[tuple[str, str]]:
-        """The name and the description of each number, in the order in which they lie."""
+    def meanings(self) -> Iterator[tuple[str, Meaning]]:
+        """The name and the meaning of each number, in the order in which they lie."""
         for position in itertools.product(*(axis.items() for axis in self.axes)):
             names, words = [name for name, _ in position], [word for _, word in position]
-            yield ".".join([self.name, *names]), self.description.format(*words)
+            description, says, says_of_zero = (text.format(*words) for text in self.texts)
+            yield ".".join([self.name, *names]), Meaning(description, says, says_of_zero, self.unit)
 
 
 class Group:
     """Inputs under one name. Its description has a {} where each input's goes."""
 
-    def __init__(self, name: str, description: str, inputs: Sequence["Input | Group"]) -> None:
-        self.name, self.description, self.inputs = name, description, inputs
+    def __init__(self, name: str, description: str, inputs: Sequence["Input | Group"], about: str = NODE) -> None:
+        self.name, self.description, self.inputs, self.about = name, description, inputs, about
 
     def field(self) -> tuple[Any, ...]:
         return self.name, struct_of(self.inputs)
 
-    def described(self) -> Iterator[tuple[str, str]]:
+    def meanings(self) -> Iterator[tuple[str, Meaning]]:
         for each in self.inputs:
-            for name, description in each.described():
-                yield f"{self.name}.{name}", self.description.format(description)
+            for name, meaning in each.meanings():
+                description = self.description.format(meaning.description)
+                yield f"{self.name}.{name}", meaning._replace(description=description, about=self.about)
+
+
+def of_partner(inputs: Sequence[Input]) -> Group:
+    return Group("partner", "for the newest partner, {}", inputs, PARTNER)
+
+
+def own_and_partner(inputs: Sequence[Input]) -> list[Input | Group]:
+    """The same class inputs for the node, and for the other end of its newest event."""
+    return [Group("own", "for the node, {}", inputs), of_partner(inputs)]
 
 
 def struct_of(inputs: Sequence[Input | Group]) -> np.dtype[Any]:
@@ -110,9 +139,15 @@ class InputBlock:
     class_inputs: Reader | None = None  # `out` has one struct. Classifiers read these.
     wanted: Callable[[Config], bool] = with_traces  # whether a new version has the block
     for_task: Callable[[TaskConfig], bool] | None = None  # With this, each task that wants the block has its own.
+    for_classes: bool = False  # whether a version has it only when it has a classifier
+    for_feature: Literal["number", "text"] | None = None  # The same, and each feature of this kind has its own.
+
+    @property
+    def serves_classifiers(self) -> bool:
+        return bool(self.for_task or self.for_classes or self.for_feature)
 
     def __post_init__(self) -> None:
-        if self.for_task and (self.node_inputs or self.pair_inputs or self.ranker_inputs):
-            raise TypeError(f"{self.name}: a block of one task can have only class inputs, as all tasks see the others")
+        if self.serves_classifiers and (self.node_inputs or self.pair_inputs or self.ranker_inputs):
+            raise TypeError(f"{self.name}: a block for classifiers can have only class inputs")
         if self.note_label and not self.for_task:
             raise TypeError(f"{self.name}: labels belong to a task, so note_label needs for_task")

@@ -25,6 +25,7 @@ NODE, PAIR, CLASS, RANKER = KINDS = range(4)  # the kinds of input
 CALLS = np.dtype(
     [
         ("offset", "i8"),  # where its state begins in a record
+        ("feature", "i8"),  # its column among a stream's values, or -1
         ("note", "i8"),
         ("note_label", "i8"),
         ("read", "i8", len(KINDS)),  # for each kind of input
@@ -38,11 +39,11 @@ def readers_of(block: InputBlock) -> dict[int, Reader]:
     return {kind: reader for kind, reader in readers.items() if reader}
 
 
-def compile_block(block: InputBlock, offset: int, columns: list[int]) -> tuple[Any, ...]:
+def compile_block(block: InputBlock, offset: int, feature: int, columns: list[int]) -> tuple[Any, ...]:
     """Compile a block's functions, and return its row of CALLS."""
     state = numba.from_dtype(block.state or np.dtype("u1"))
     history, clock, change = map(numba.from_dtype, (HISTORY, PACKED, LABEL_CHANGE))
-    meeting, query = numba.typeof(Meeting(0, 0, 0, False)), numba.typeof(Query(NOTHING, NOTHING, 0))
+    meeting, query = numba.typeof(Meeting(0, 0, 0, False, 0.0)), numba.typeof(Query(NOTHING, NOTHING, 0))
 
     def address(function: Callable[..., None] | None, *argument_types: Any) -> int:
         return as_c_function(function, *argument_types).address if function else 0
@@ -56,7 +57,7 @@ def compile_block(block: InputBlock, offset: int, columns: list[int]) -> tuple[A
         more = [numba.typeof(NO_TASTE.tables)] if kind == RANKER else []
         reads[kind] = address(reader.read, by_row(state), by_row(history), query, clock, by_row(out), *more)
     note = address(block.note, state, history, history, meeting, clock)
-    return offset, note, address(block.note_label, state, change), reads, columns
+    return offset, feature, note, address(block.note_label, state, change), reads, columns
 
 
 @inlined
@@ -65,7 +66,15 @@ def _state_address(records: Array, row: int, block: Struct) -> int:
 
 
 @inlined
-def note_event(blocks: Array, records: Array, histories: Array, src: int, dst: int, time: int, clock: Struct) -> None:
+def _with_value(meeting: Meeting, values: Array, block: Struct) -> Meeting:
+    role, time, entry, is_new, missing = meeting
+    return Meeting(role, time, entry, is_new, values[block.feature] if block.feature >= 0 else missing)
+
+
+@inlined
+def note_event(
+    blocks: Array, records: Array, histories: Array, src: int, dst: int, time: int, values: Array, clock: Struct
+) -> None:
     """Update the records in rows `src` and `dst`. The blocks come first, and so see the histories as they were."""
     source, destination = histories[src], histories[dst]
     sent = meeting_of(source, destination, AS_SOURCE, time)
@@ -74,9 +83,11 @@ def note_event(blocks: Array, records: Array, histories: Array, src: int, dst: i
     for at in range(len(blocks)):
         block = blocks[at]
         if block.note:
-            call(block.note, (_state_address(records, src, block), source, destination, sent, clock))
+            state = _state_address(records, src, block)
+            call(block.note, (state, source, destination, _with_value(sent, values, block), clock))
             if not is_self_loop:
-                call(block.note, (_state_address(records, dst, block), destination, source, received, clock))
+                state = _state_address(records, dst, block)
+                call(block.note, (state, destination, source, _with_value(received, values, block), clock))
     note_meeting(source, destination, sent, clock)
     if not is_self_loop:
         note_meeting(destination, source, received, clock)

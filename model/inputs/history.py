@@ -3,6 +3,8 @@
 Attention, recommendations and the input blocks all read it.
 """
 
+from typing import Any
+
 import numpy as np
 
 from model.compiled import Struct, kernel
@@ -10,7 +12,7 @@ from model.config import MAX_NEIGHBOURS
 from model.inputs.block import Meeting
 
 AS_DESTINATION, AS_SOURCE = 0, 1  # the roles that a node can have in an event
-ROLES = {"as_destination": "as destination", "as_source": "as source"}
+ROLES = {"as_destination": "as $destination", "as_source": "as $source"}
 
 PARTNERS = 32
 RECENT = MAX_NEIGHBOURS
@@ -39,6 +41,28 @@ HISTORY = np.dtype(
     ],
     align=True,
 )
+
+
+def by_role(side: np.dtype[Any]) -> np.dtype[Any]:
+    """A block's state that has one of these for each role."""
+    return np.dtype([(role, side) for role in ROLES], align=True)
+
+
+@kernel
+def side_of(state: Struct, role: int) -> Struct:
+    return state.as_source if role == AS_SOURCE else state.as_destination
+
+
+@kernel
+def main_role(node: Struct) -> int:
+    """The role that a node is classified in. Labels are about sources, so that is the one if it has ever had it."""
+    return AS_SOURCE if node.count_as[AS_SOURCE] else AS_DESTINATION
+
+
+@kernel
+def partners_role(node: Struct) -> int:
+    """The role that the other end had in the node's newest event."""
+    return AS_DESTINATION if node.recent_role[0] == AS_SOURCE else AS_SOURCE
 
 
 @kernel
@@ -87,12 +111,13 @@ def _free_entry(node: Struct) -> int:
 def meeting_of(node: Struct, partner: Struct, role: int, time: int) -> Meeting:
     entry = find_partner(node, partner.key)
     is_new = entry < 0
-    return Meeting(role, max(time, node.last) if node.count else time, _free_entry(node) if is_new else entry, is_new)
+    time = max(time, node.last) if node.count else time
+    return Meeting(role, time, _free_entry(node) if is_new else entry, is_new, np.nan)
 
 
 @kernel
 def note_meeting(node: Struct, partner: Struct, meeting: Meeting, clock: Struct) -> None:
-    role, time, entry, is_new = meeting
+    role, time, entry, is_new, _ = meeting
     if node.count == 0:
         node.first = node.last = time
     if is_new:

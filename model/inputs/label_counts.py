@@ -8,30 +8,57 @@ import numpy as np
 from model.clock import recency
 from model.compiled import Struct, kernel
 from model.events import Array
-from model.inputs.block import Group, Input, InputBlock, Query, Reader
+from model.inputs.block import Group, Input, InputBlock, Query, Reader, own_and_partner
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, ROLES
+from model.inputs.wording import RECENCY, SHARE, YES_OR_NO, Unit
 
 # Only the commonest classes after the usual one are counted.
-CLASSES = {"class_1": "the first class to alert on", "class_2": "the second class to alert on"}
+CLASSES = {"class_1": "$class_1", "class_2": "$class_2"}
 COUNTED_CLASSES = len(CLASSES)
 
 STATE = np.dtype([("last", "i8", (COUNTED_CLASSES, len(ROLES))), ("count", "i4", (COUNTED_CLASSES, len(ROLES)))])
 
+NONE = "$it has no label of {} {}"
 COUNTS = [
-    Input("any", "whether it has a label of {}, {}", CLASSES, ROLES),
-    Input("count", "its labels of {}, {}", CLASSES, ROLES),
-    Input("share", "the share of its events with a label of {}, {}", CLASSES, ROLES),
-    Input("recency", "how lately it got a label of {}, {}", CLASSES, ROLES),
+    Input(
+        "any",
+        "whether it has a label of {}, {}",
+        CLASSES,
+        ROLES,
+        unit=YES_OR_NO,
+        says="$it has been labelled {} {}",
+        says_of_zero=NONE,
+    ),
+    Input("count", "its labels of {}, {}", CLASSES, ROLES, says="$it has $value labels of {} {}", says_of_zero=NONE),
+    Input(
+        "share",
+        "the share of its events with a label of {}, {}",
+        CLASSES,
+        ROLES,
+        unit=SHARE,
+        says="$value of $it's events {1} are labelled {0}",
+        says_of_zero=NONE,
+    ),
+    Input(
+        "recency",
+        "how lately it got a label of {}, {}",
+        CLASSES,
+        ROLES,
+        unit=RECENCY,
+        says="$it got a label of {} {} $value ago",
+        says_of_zero=NONE,
+    ),
 ]
 INPUTS: list[Input | Group] = [
-    Group("own", "for the node, {}", COUNTS),
-    Group("partner", "for the newest partner, {}", COUNTS),
+    *own_and_partner(COUNTS),
     Input(
         "nearby",
         "its recent partners' share of events with a label of {}, {}, where the node met them {}",
         CLASSES,
         ROLES,
         {f"met_{name}": words for name, words in ROLES.items()},
+        unit=Unit("number", 4),
+        says="the shares of {} among the events of $it's recent partners add up to $value",
     ),
 ]
 
@@ -51,7 +78,7 @@ def _read_counts(state: Struct, node: Struct, time: int, clock: Struct, out: Str
             if count > 0:
                 out.any[counted, role] = 2
                 out.count[counted, role] = count
-                out.share[counted, role] = 20 * min(count / max(node.count_as[role], 1), 1)
+                out.share[counted, role] = SHARE.scale * min(count / max(node.count_as[role], 1), 1)
                 out.recency[counted, role] = recency(clock, time - state.last[counted, role])
 
 
@@ -73,5 +100,5 @@ BLOCK = InputBlock(
     state=STATE,
     note_label=note_label,
     class_inputs=Reader(INPUTS, read),
-    for_task=lambda task: task.label_inputs and task.class_epochs > 0,
+    for_task=lambda task: task.label_inputs,
 )

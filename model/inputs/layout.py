@@ -1,6 +1,7 @@
 """Puts a version's input blocks together: where each lies in a record, and the names of all the inputs."""
 
 import importlib
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -10,12 +11,16 @@ import numpy as np
 from model.config import Config
 from model.errors import FormatError
 from model.events import Array
+from model.features import FeatureEncoder
 from model.inputs import registry
-from model.inputs.block import Group, InputBlock
-from model.inputs.dispatch import CALLS, CLASS, KINDS, NODE, PAIR, RANKER, compile_block, readers_of
+from model.inputs.block import InputBlock
+from model.inputs.dispatch import CALLS, CLASS, KINDS, NODE, PAIR, compile_block, readers_of
 from model.inputs.history import HISTORY
+from model.inputs.wording import Meaning
 
-TASK_MARK = ":"  # A block that belongs to one task is listed as in label_counts:fraud.
+# A block that belongs to one task is listed as in label_counts:fraud, and one of a feature as in amounts@price.
+LISTED = re.compile(r"(?P<block>\w+)(:(?P<task>.*)|@(?P<feature>.*))?", re.S)
+MOST_FEATURES = 8  # of each kind that get a block, since each adds to every node's record
 
 
 def _registered() -> dict[str, InputBlock]:
@@ -27,14 +32,21 @@ def _registered() -> dict[str, InputBlock]:
 
 
 def shared_blocks(config: Config) -> list[str]:
-    """The blocks that a new version with these settings has for all its tasks."""
-    return [name for name, block in _registered().items() if not block.for_task and block.wanted(config)]
+    """The blocks that a new version with these settings starts with."""
+    return [name for name, block in _registered().items() if not block.serves_classifiers and block.wanted(config)]
 
 
-def task_blocks(config: Config, task: str) -> list[str]:
-    """The blocks that one task has for itself."""
-    wanted = [name for name, block in _registered().items() if block.for_task and block.for_task(config.tasks[task])]
-    return [f"{name}{TASK_MARK}{task}" for name in wanted]
+def class_blocks(config: Config, task: str, features: FeatureEncoder) -> list[str]:
+    """The further blocks that a classifier reads."""
+    names = []
+    for name, block in _registered().items():
+        if block.for_task:
+            names += [f"{name}:{task}"] if block.for_task(config.tasks[task]) else []
+        elif block.for_feature and block.wanted(config):
+            names += [f"{name}@{feature}" for feature in features.most_telling(block.for_feature)[:MOST_FEATURES]]
+        elif block.for_classes and block.wanted(config):
+            names.append(name)
+    return names
 
 
 class PlacedBlock(NamedTuple):
@@ -43,31 +55,37 @@ class PlacedBlock(NamedTuple):
     name: str
     block: InputBlock
     task: str | None
+    feature: str | None
 
-    def inputs(self, kind: int) -> dict[str, str]:
+    def inputs(self, kind: int) -> dict[str, Meaning]:
         reader = readers_of(self.block).get(kind)
-        return dict(Group(self.name, "{}", reader.inputs).described()) if reader else {}
+        inputs = reader.inputs if reader else ()
+        return {
+            f"{self.name}.{name}": meaning._replace(feature=self.feature or "")
+            for each in inputs
+            for name, meaning in each.meanings()
+        }
 
 
 class InputLayout:
-    """The blocks of one version. Each dictionary of inputs gives descriptions by name, in the order of the columns."""
+    """The blocks of one version. Each dictionary of inputs gives meanings by name, in the order of the columns."""
 
     def __init__(self, names: Sequence[str]) -> None:
         registered = _registered()
         self.blocks: list[PlacedBlock] = []
         for name in names:
-            block, _, task = name.partition(TASK_MARK)
-            if block not in registered:
-                raise FormatError(f"this model has the input block {block!r}, which this release lacks: upgrade cpdg")
-            self.blocks.append(PlacedBlock(name, registered[block], task or None))
+            if not (parts := LISTED.fullmatch(name)) or parts["block"] not in registered:
+                raise FormatError(f"this model has the input block {name!r}, which this release lacks: upgrade cpdg")
+            self.blocks.append(PlacedBlock(name, registered[parts["block"]], parts["task"], parts["feature"]))
+        self.features = [placed.feature for placed in self.blocks if placed.feature is not None]  # that blocks follow
         by_kind = [self._inputs(kind) for kind in KINDS]
         self.node_inputs, self.pair_inputs, self.class_inputs, self.ranker_inputs = by_kind
         self.widths = tuple(map(len, by_kind))
         states = [(placed.name, placed.block.state) for placed in self.blocks if placed.block.state]
         self.record_type = np.dtype([("history", HISTORY), *states], align=True)  # all of a record but its memory
 
-    def _inputs(self, kind: int) -> dict[str, str]:
-        return {name: description for placed in self.blocks for name, description in placed.inputs(kind).items()}
+    def _inputs(self, kind: int) -> dict[str, Meaning]:
+        return {name: meaning for placed in self.blocks for name, meaning in placed.inputs(kind).items()}
 
     def names_for(self, *tasks: str | None) -> list[str]:
         """The names of the blocks that belong to these tasks. None stands for the shared blocks."""
@@ -75,11 +93,7 @@ class InputLayout:
 
     def names_before_ranking(self) -> list[str]:
         """The shared blocks that pre-trained weights depend on."""
-        return [
-            placed.name
-            for placed in self.blocks
-            if not placed.task and (placed.inputs(NODE) or placed.inputs(PAIR) or not placed.inputs(RANKER))
-        ]
+        return [placed.name for placed in self.blocks if placed.inputs(NODE) or placed.inputs(PAIR)]
 
     def class_inputs_for(self, task: str) -> list[str]:
         """A classifier reads the shared blocks and its own, and never another task's."""
@@ -95,7 +109,8 @@ class InputLayout:
         rows, columns = [], [0] * len(self.widths)
         offsets = {name: field[1] for name, field in (self.record_type.fields or {}).items()}
         for placed in self.blocks:
-            rows.append(compile_block(placed.block, offsets.get(placed.name, 0), columns))
+            feature = -1 if placed.feature is None else self.features.index(placed.feature)
+            rows.append(compile_block(placed.block, offsets.get(placed.name, 0), feature, columns))
             columns = [column + len(placed.inputs(kind)) for kind, column in enumerate(columns)]
         return np.array(rows, CALLS)
 

@@ -7,6 +7,7 @@ from model.compiled import Struct, kernel
 from model.events import Array
 from model.inputs.block import Group, Input, InputBlock, Meeting, Query, Reader
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, PARTNERS, RECENT, ROLES, find_partner, listed_partners
+from model.inputs.wording import RECENCY, YES_OR_NO, Unit
 
 HEAT_SCALE = 4  # which of the clock's time scales heat fades over
 OCCASION = 64  # the heat of one occasion
@@ -16,21 +17,45 @@ MATCHED_EVENTS = 8
 STATE = np.dtype([("heat", "u2", PARTNERS)])  # by entry, a fading count of the occasions on which they met
 
 INPUTS = [
-    Input("met", "whether the other is among its newest partners"),
-    Input("meetings", "its events with the other, {}", ROLES),
-    Input("recency", "how lately they met"),
-    Input("heat", "a fading count of the occasions on which they met"),
+    Input("met", "whether the other is among its newest partners", unit=YES_OR_NO),
+    Input("meetings", "its events with the other, {}", ROLES, says="$it has had $value events with $other, {}"),
+    Input("recency", "how lately they met", unit=RECENCY, says="$it met $other $value ago"),
+    Input(
+        "heat",
+        "a fading count of the occasions on which they met",
+        unit=Unit("number", 4),
+        says="$it has met $other about $value times of late",
+    ),
     Input("rank", "how near the other is to being its newest partner"),
-    Input("share", "the share of its events that were with the other"),
+    Input(
+        "share",
+        "the share of its events that were with the other",
+        unit=Unit("share", 30),
+        says="$value of $it's events were with $other",
+    ),
     Input("recent_meetings", "its newest events with the other, {}, where newer ones count more", ROLES),
-    Input("recency_when_active", "how lately they had met, at the time of its newest event"),
+    Input("recency_when_active", "how lately they had met, at the time of its newest event", unit=RECENCY),
     Input("periodic", "how nearly a whole number of {}s has passed since they met", PERIOD_NAMES),
-    Input("recency_as", "how lately it met the other {}", ROLES),
-    Input("quick_repeat", "how close together their two newest occasions were"),
+    Input(
+        "recency_as",
+        "how lately it met the other {}",
+        ROLES,
+        unit=RECENCY,
+        says="$it met $other {} $value ago",
+        says_of_zero="$it has not lately met $other {}",
+    ),
+    Input(
+        "quick_repeat",
+        "how close together their two newest occasions were",
+        unit=RECENCY,
+        says="$it met $other twice within $value",
+        says_of_zero="$it has not lately met $other twice",
+    ),
     Input(
         "in_event",
         "whether the other was its partner {}",
         {f"back_{n}": f"in event {n + 1}, counting back from its newest" for n in range(MATCHED_EVENTS)},
+        unit=YES_OR_NO,
     ),
 ]
 

@@ -6,5 +6,9 @@ BLOCKS = [
     "model.inputs.transitions",
     "model.inputs.paths",
     "model.inputs.taste",
+    "model.inputs.visits",
+    "model.inputs.amounts",
+    "model.inputs.categories",
     "model.inputs.label_counts",
+    "model.inputs.label_runs",
 ]

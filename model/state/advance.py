@@ -15,11 +15,17 @@ from model.state.view import View
 
 
 @torch.no_grad()
-def advance(table: Table, events: Stream, queries: Queries, last_steps: LastSteps | None = None) -> View | None:
-    """Apply one window of events to the table, and return what the queries among them see, if there are any."""
+def advance(
+    table: Table, events: Stream, queries: Queries, last_steps: LastSteps | None = None, *, each_alone: bool = False
+) -> View | None:
+    """Apply one window of events to the table, and return what the queries among them see, if there are any.
+
+    With `each_alone`, each event has one query just after it, and leaves no trace.
+    """
     assert len(events.time) <= table.window
     reach = table.dynamics.memory.reach
-    plan, reading = sweep(table.for_kernels(), reach, events.ends, events.time, events.label_changes, *queries)
+    columns = (events.ends, events.time, events.values, events.label_changes)
+    plan, reading = sweep(table.for_kernels(), reach, *columns, *queries, each_alone)
     if len(events.time):
         _make_new_memory(table, plan, events.features, last_steps)
     view = _view(table, reading) if len(queries.time) else None
@@ -58,8 +64,10 @@ def _keep_newest_memory(table: Table, plan: Plan, last_steps: LastSteps | None) 
 
 
 def _view(table: Table, reading: Reading) -> View:
-    for inputs in (reading.node_inputs, reading.pair_inputs, reading.class_inputs, reading.ranker_inputs):
+    for inputs in (reading.node_inputs, reading.pair_inputs, reading.ranker_inputs):
         np.log(inputs, out=inputs)  # The reading has added 1 to each, so this is log(1 + x).
+    if (signed := reading.class_inputs).size:
+        np.copysign(np.log(np.abs(signed) + 1), signed, out=signed)
     memory, edges = table.dynamics.memory, _on_device(table, reading.edges)
     around = torch.embedding(table.states, _on_device(table, reading.neighbours))
     return View(

@@ -36,7 +36,9 @@ class HostTable(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What some queries see. The inputs are 1 + x, and the caller takes the logarithm, which NumPy vectorises."""
+    """What some queries see.
+
+    All but the class inputs are 1 + x, and the caller takes the logarithm, as NumPy vectorises that."""
 
     slots: Array  # [Q, N]
     neighbours: Array  # [Q, N, K] slots
@@ -108,7 +110,7 @@ def read_query(table: HostTable, rows: Array, time: int, neighbours: Array, out:
 @kernel
 def add_one_to_inputs(reading: Reading) -> None:
     of_nodes, of_pairs = reading.node_inputs.reshape(-1), reading.pair_inputs.reshape(-1)
-    for inputs in (of_nodes, of_pairs, reading.class_inputs.reshape(-1), reading.ranker_inputs.reshape(-1)):
+    for inputs in (of_nodes, of_pairs, reading.ranker_inputs.reshape(-1)):
         for at in range(len(inputs)):
             inputs[at] += 1
 

@@ -35,10 +35,10 @@ def prefetched(items: Iterator[T], between: Callable[[], object] = lambda: None)
         torch.set_num_threads(threads)
 
 
-def replay(table: Table, events: Stream, queries: Queries) -> Iterator[View]:
+def replay(table: Table, events: Stream, queries: Queries, *, each_alone: bool = False) -> Iterator[View]:
     """Apply all the events to the table, and yield the views of the queries among them."""
     parts = windows(events, queries, table.window, max(1, NODES_AT_ONCE // queries.nodes.shape[1]))
-    views = (view for part in parts if (view := advance(table, part.events, part.queries)))
+    views = (view for part in parts if (view := advance(table, part.events, part.queries, each_alone=each_alone)))
     return prefetched(views) if queries.nodes.size > NODES_AT_ONCE else views
 
 

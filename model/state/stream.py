@@ -17,11 +17,12 @@ class Stream(NamedTuple):
     ends: Array  # [E, 2]
     time: Array
     features: Array  # [E, F]
+    values: Array  # [E, V] of the features that input blocks follow
     label_changes: Array = NO_CHANGES  # in the order in which they became known
 
     def cut(self, which: slice | Array, label_changes: Array = NO_CHANGES) -> "Stream":
         """Some of the events, with these label changes in place of the stream's own."""
-        return Stream(self.ends[which], self.time[which], self.features[which], label_changes)
+        return Stream(self.ends[which], self.time[which], self.features[which], self.values[which], label_changes)
 
     def queries_before(self, nodes: Array, time: Array) -> "Queries":
         """Queries that see the events strictly before their times. Both must be in time order."""
@@ -39,7 +40,7 @@ class Queries(NamedTuple):
         return Queries(*(np.ascontiguousarray(column[which]) for column in self))
 
 
-EMPTY_STREAM = Stream(NOTHING.reshape(0, 2), NOTHING, np.zeros((0, 0), np.float32))
+EMPTY_STREAM = Stream(NOTHING.reshape(0, 2), NOTHING, np.zeros((0, 0), np.float32), np.zeros((0, 0)))
 NO_QUERIES = Queries(NOTHING.reshape(0, 1), NOTHING, NOTHING)
 
 

@@ -54,29 +54,40 @@ def sweep(
     reach: int,
     ends: Array,
     times: Array,
+    values: Array,
     changes: Array,
     nodes: Array,
     query_times: Array,
     events_seen: Array,
+    each_alone: bool,
 ) -> tuple[Plan, Reading]:
     """Query q is about the rows nodes[q] at the time query_times[q].
 
     It sees the first events_seen[q] events, and the label changes from before its time.
+    With `each_alone`, query q follows event q, which is then taken back.
     """
     records, histories, blocks = table.records, table.histories, table.blocks
     slot_of, cells, clock = table.slot_of, table.cells, table.clocks[0]
     reading = blank_reading(table, len(nodes), nodes.shape[1])
     steps, neighbours = _blank_steps(2 * len(times), reach), np.empty(table.neighbours, np.int64)
+    before = np.empty((2, records.shape[1]), np.uint8)  # the records of an event's ends
     next_query = next_change = next_step = 0
     for event in range(len(times) + 1):
         while next_query < len(nodes) and events_seen[next_query] <= event:
-            while next_change < len(changes) and changes[next_change].time < query_times[next_query]:
-                note_label(blocks, records, changes[next_change])
-                next_change += 1
+            next_change = _note_labels(blocks, records, changes, next_change, query_times[next_query])
             read_query(table, nodes[next_query], query_times[next_query], neighbours, reading, next_query)
             next_query += 1
+        if each_alone and event:
+            for end in range(2):
+                row = ends[event - 1, end]
+                _copy(before[end], records[row])
+                slot_of[row] = table.scratch + row
         if event == len(times):
             break
+        if each_alone:
+            next_change = _note_labels(blocks, records, changes, next_change, query_times[event])
+            for end in range(2):
+                _copy(records[ends[event, end]], before[end])
 
         src, dst, time = ends[event, 0], ends[event, 1], times[event]
         first_step = next_step
@@ -98,12 +109,27 @@ def sweep(
                 next_step += 1
         for step in range(first_step, next_step):  # Both messages have read the memory from before the event.
             slot_of[steps.row[step]] = step
-        note_event(blocks, records, histories, src, dst, time, clock)
+        note_event(blocks, records, histories, src, dst, time, values[event], clock)
 
-    for change in range(next_change, len(changes)):
-        note_label(blocks, records, changes[change])
+    _note_labels(blocks, records, changes, next_change, np.iinfo(np.int64).max)
     add_one_to_inputs(reading)
     return _plan(steps, next_step, reading, slot_of, table.scratch), reading
+
+
+@kernel
+def _note_labels(blocks: Array, records: Array, changes: Array, start: int, until: int) -> int:
+    """Count the changes from `start` on that were known before a time. Returns the position of the next."""
+    at = start
+    while at < len(changes) and changes[at].time < until:
+        note_label(blocks, records, changes[at])
+        at += 1
+    return at
+
+
+@kernel
+def _copy(source: Array, target: Array) -> None:
+    for at in range(len(source)):
+        target[at] = source[at]
 
 
 @inlined

@@ -90,7 +90,9 @@ class Table:
 
     def stream(self, events: Events) -> Stream:
         """Admit the events' nodes and encode their features. The events are not applied yet."""
-        return Stream(self.admit(events.ends), np.ascontiguousarray(events.time), self.dynamics.features.encode(events))
+        features, followed = self.dynamics.features, self.dynamics.layout.features
+        encoded, values = features.encode(events), features.values(events, followed)
+        return Stream(self.admit(events.ends), np.ascontiguousarray(events.time), encoded, values)
 
     def _grow(self, capacity: int) -> None:
         host = np.zeros(capacity, self.host.dtype)

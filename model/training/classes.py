@@ -9,24 +9,30 @@ from torch import nn
 
 from model.evaluation.comparison import compare
 from model.events import Array, Dataset
+from model.inputs.layout import class_blocks
+from model.precision import join
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints
-from model.state.replay import replay
-from model.state.stream import Queries
 from model.state.view import View
+from model.tasks.classes.alerts import recent_cases, threshold_for
 from model.tasks.classes.calibration import minimise
-from model.tasks.classes.counting import label_changes
-from model.tasks.classes.examples import TEST, TRAIN, VALIDATION, Examples, SplitTimes
-from model.tasks.classes.report import class_report, rule_scores
+from model.tasks.classes.examples import RECENT, SPARE, TEST, TRAIN, VALIDATION, Examples, SplitTimes
+from model.tasks.classes.report import alert_figures, class_report, rule_scores
 from model.tasks.classes.selection import choose_examples
+from model.training import boosting
 from model.training.callbacks import Progress, TrainingCallback
-from model.training.class_objectives import EncoderTuning, HeadTuning, Targets, ViewedExamples
+from model.training.class_examples import LEFT_OUT, Sample, read_samples, views_of
+from model.training.class_objectives import CHUNK, EncoderTuning, HeadTuning, Targets, ViewedExamples
 from model.training.trainer import Trainer
 
-MOST_EXAMPLES = {TRAIN: 60_000, VALIDATION: 40_000, TEST: 150_000}
+MOST_EXAMPLES = {TRAIN: 60_000, VALIDATION: 40_000, TEST: 150_000, RECENT: 20_000, SPARE: 0}
+MOST_FOR_TREES, MOST_TREE_INPUTS = 300_000, 60_000_000  # training examples, and those times their inputs
 HEAD_RATE = 2e-3
 LINEAR_PRIOR = 10.0  # the precision of a normal prior on the linear model's weights
-LEFT_OUT = -1  # the number of a class that is too rare to learn
+TREE_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
+TREES_LEEWAY = (
+    1.02  # on the validation loss. The trees will learn from the newest labels too, and the network will not.
+)
 
 
 class ClassTraining:
@@ -39,90 +45,140 @@ class ClassTraining:
         self, predictor: Predictor, name: str, data: Dataset, split: SplitTimes | None, checkpoints: Checkpoints
     ) -> None:
         self.predictor, self.name, self.data, self.checkpoints = predictor, name, data, checkpoints
-        config = predictor.config
-        self.config, self.has_tuned_encoder = config.tasks[name], False
+        config, seed = predictor.config, predictor.config.trainer.seed
+        self.config, self.is_backtest, self.has_tuned_encoder = config.tasks[name], split is not None, False
         spec, examples = choose_examples(data, config, name, split)
+        predictor.add_blocks(class_blocks(config, name, predictor.description.features))
         if config.network.traces or self.config.label_inputs:
             spec = replace(spec, inputs=predictor.layout.class_inputs_for(name))
-        torch.manual_seed(config.trainer.seed)
+        torch.manual_seed(seed)
         self.task = predictor.add_classifier(spec)
         predictor.eval()
 
-        examples = examples.cut(np.lexsort((examples.time, examples.after)))
+        self.tested = examples.of_part(TEST).in_order()  # None of these is thinned.
+        earlier = data.events.before(int(self.tested.time.min())) if split and len(self.tested.time) else data.events
+        examples = Examples.join([examples, recent_cases(spec, earlier, seed)]).in_order()
         number_of = {value: number for number, value in enumerate(spec.classes)}
-        target = np.array([number_of.get(value, LEFT_OUT) for value in examples.value.tolist()])
-        # For each part and class, the share of the examples that is kept.
-        self.kept_share = np.stack(
-            [_share_to_keep(target[examples.part == part], len(spec.classes), n) for part, n in MOST_EXAMPLES.items()]
-        )
-        drawn = np.random.default_rng(config.trainer.seed).random(len(target)) < self.kept_share[examples.part, target]
-        kept = drawn & (target != LEFT_OUT)
-        self.examples, self.target, self.left_out = examples.cut(kept), target[kept], int(np.sum(target == LEFT_OUT))
+        classes = np.array([number_of.get(value, LEFT_OUT) for value in examples.value.tolist()])
+        self.left_out, count = int(np.sum(classes == LEFT_OUT)), len(spec.classes)
+        self.has_trees = self.config.trees and config.network.traces and count <= boosting.MOST_CLASSES
+        self.sample = self.tree_sample = Sample.draw(examples, classes, count, MOST_EXAMPLES, seed)
+        if self.has_trees:
+            most = np.clip(MOST_TREE_INPUTS // self.task.head.linear.in_features, MOST_EXAMPLES[TRAIN], MOST_FOR_TREES)
+            self.tree_sample = Sample.draw(
+                examples, classes, count, MOST_EXAMPLES | {TRAIN: int(most), SPARE: int(most) // 2}, seed
+            )
 
     def fit_encoder(self, callback: TrainingCallback) -> None:
         """Train memory on the labels, along with the classifier."""
         predictor, finetune = self.predictor, self.predictor.config.finetune
-        examples, targets = self.examples.of_part(TRAIN), self._targets(TRAIN)
-        self._initialise(ViewedExamples(self._view(predictor, examples), targets))
+        examples, targets = self.sample.examples.of_part(TRAIN), self._targets(TRAIN)
+        self._initialise(ViewedExamples(View.join(list(views_of(predictor, self.name, self.data, examples))), targets))
         objective = EncoderTuning(predictor, self.task, self.data, self.checkpoints, examples, targets)
         parameters = [*self._parameters(), *predictor.memory.parameters()]
         Trainer(predictor, objective, parameters, finetune.finetune_epochs, finetune.finetune_rate, callback).fit()
         self.has_tuned_encoder = True
 
-    def fit_head(self, callback: TrainingCallback) -> dict[str, Any]:
-        """Train the classifier over frozen memory, calibrate it, and return its report."""
+    def fit_head(self, serving: Predictor | None, callback: TrainingCallback) -> tuple[dict[str, Any], Any]:
+        """Train the classifier over frozen memory. Returns its report, and its comparison with the serving model's.
+
+        The newest examples tell the most. So once they have been used to choose and to test, the trees are fitted
+        again to all that a backtest does not test on.
+        """
         callback.on_progress(Progress("reading labels"))
-        train, validation, test = self._viewed_parts()
-        self._initialise(train)
-        objective = HeadTuning(self.task, self.checkpoints, train, validation)
-        trainer = Trainer(self.predictor, objective, self._parameters(), self.config.class_epochs, HEAD_RATE, callback)
-        trainer.fit(may_keep_start=True)
-        if validation.size:
-            self.task.calibration.fit(validation.logits_in_chunks(self.task, self.checkpoints), validation.targets.loss)
-        self.checkpoints.freeze(self.task)
+        inputs, view = read_samples(self.predictor, self.name, self.data, self.tree_sample, self.sample)
+        part_of = torch.from_numpy(self.sample.examples.part).to(self.predictor.device)
+        train, validation, test, recent = (
+            ViewedExamples(view.select(part_of == part), self._targets(part))
+            for part in (TRAIN, VALIDATION, TEST, RECENT)
+        )
+        del view
+        self._fit_network(train, validation, callback)
+        del train
 
         spec = self.task.spec
         report: dict[str, Any] = {"question": spec.question, "classes": spec.classes, "left_out": self.left_out}
         if validation.size:
+            if self.has_trees:
+                self._fit_trees(inputs, validation, callback)
+            self.task.calibration.fit(validation.logits_in_chunks(self.task, self.checkpoints), validation.targets.loss)
             report["validation_auc"] = self._report(VALIDATION, validation)["auc"]
-        return report | (self._report(TEST, test) if test.size else {"auc": None, "examples": 0})
+        if self.is_backtest:
+            self._finish(inputs, [TRAIN, VALIDATION], recent, callback)
+        report |= self._report(TEST, test) if test.size else {"auc": None, "examples": 0}
+        comparison = self._compare(serving, test) if serving else None
+        if not self.is_backtest:
+            self._finish(inputs, [TRAIN, VALIDATION, SPARE, TEST], recent, callback)
+        return report | {"tree_share": self.task.spec.tree_share, "threshold": self.task.spec.threshold}, comparison
+
+    def _fit_network(self, train: ViewedExamples, validation: ViewedExamples, callback: TrainingCallback) -> None:
+        self._initialise(train)
+        objective = HeadTuning(self.task, self.checkpoints, train, validation)
+        trainer = Trainer(self.predictor, objective, self._parameters(), self.config.class_epochs, HEAD_RATE, callback)
+        trainer.fit(may_keep_start=True)
+        self.checkpoints.freeze(self.task)
+        with torch.no_grad():
+            some = self.task.clamped(train.view.select(slice(None, None, 1 + train.size // CHUNK)))
+            self.task.head.mean_embedding.copy_(join([*self.task.enhanced(some)]).mean(0))
+
+    def _boost(self, inputs: Array, parts: list[int], rounds: int | None, callback: TrainingCallback) -> None:
+        """With no number of rounds, validation chooses it."""
+        sample, stage = self.tree_sample, "trees" if rounds is None else "trees, on all labels"
+
+        def examples(*parts: int) -> boosting.TreeExamples:
+            which = np.isin(sample.examples.part, parts)
+            offsets = np.log(sample.kept_share)[sample.examples.part[which]]
+            return boosting.TreeExamples(inputs[which], sample.classes[which], offsets)
+
+        self.task.trees = boosting.fit_trees(
+            examples(*parts),
+            None if rounds else examples(VALIDATION),
+            rounds or boosting.most_rounds(len(self.task.spec.classes)),
+            self.predictor.config.trainer.seed,
+            lambda done: callback.on_progress(Progress(stage, done=done)),
+        )
+
+    def _fit_trees(self, inputs: Array, validation: ViewedExamples, callback: TrainingCallback) -> None:
+        """Give the trees the highest share in the logits that does about best on validation."""
+        network = validation.logits_in_chunks(self.task, self.checkpoints)
+        self._boost(inputs, [TRAIN], None, callback)
+        trees = self.task.tree_logits(validation.view)
+        losses = {share: float(validation.targets.loss(torch.lerp(network, trees, share))) for share in TREE_SHARES}
+        share = max(share for share, loss in losses.items() if loss <= TREES_LEEWAY * min(losses.values()))
+        self.predictor.describe_task(self.name, tree_share=share)
+        if not share:
+            self.task.trees = None
+
+    def _finish(self, inputs: Array, parts: list[int], recent: ViewedExamples, callback: TrainingCallback) -> None:
+        """Fit the trees to these parts, and set the alert threshold."""
+        if self.task.trees:
+            self._boost(inputs, parts, boosting.rounds_of(self.task.trees), callback)
+            examples = self.tree_sample.examples
+            newest = examples.time[np.isin(examples.part, parts)].max()
+            self.predictor.describe_task(self.name, trained_through=int(newest))
+        threshold = threshold_for(1 - self._probabilities(recent)[:, 0], self.config.alert_budget)
+        self.predictor.describe_task(self.name, threshold=threshold)
 
     @torch.no_grad()
-    def compare(self, serving: Predictor) -> dict[str, Any] | None:
+    def _compare(self, serving: Predictor, test: ViewedExamples) -> dict[str, Any] | None:
         """Compare on the test examples that the serving model did not learn from, if it answers the same question."""
         ours, theirs = self.task.spec, serving.description.tasks.get(self.name)
-        usual = ours.classes[0]
+        usual, tested = ours.classes[0], self.sample.examples.of_part(TEST)
         if not theirs or theirs.question != ours.question or usual not in theirs.classes:
             return None
-        examples = self.examples.cut((self.examples.part == TEST) & (self.examples.time > theirs.trained_through))
-        if not len(examples.time):
+        if not (is_unseen := tested.time > theirs.trained_through).any():
             return None
-
-        def risk(predictor: Predictor) -> Array:
-            task = predictor.classifier(self.name)
-            log_probabilities = task(self._view(predictor, examples)).log_softmax(1)
-            return -log_probabilities[:, task.spec.classes.index(usual)].cpu().numpy()
-
-        return compare("auc", examples.value != usual, risk(self.predictor), risk(serving))
-
-    def _view(self, predictor: Predictor, examples: Examples) -> View:
-        """Replay the log under a model, and gather what each example sees."""
-        table = predictor.table()
-        stream = table.stream(self.data.events[: examples.after[-1]])
-        changes = label_changes(predictor.description.tasks[self.name], table, self.data.labels)
-        queries = Queries(table.admit(examples.node)[:, None], examples.time, examples.after)
-        return View.join(list(replay(table, stream._replace(label_changes=changes), queries)))
+        examples, task = tested.cut(is_unseen), serving.classifier(self.name)
+        logits = torch.cat([task(view) for view in views_of(serving, self.name, self.data, examples)])
+        their_usual = logits.double().softmax(1)[:, theirs.classes.index(usual)].cpu().numpy()
+        return compare("auc", examples.value != usual, -self._probabilities(test)[is_unseen, 0], -their_usual)
 
     def _targets(self, part: int) -> Targets:
-        in_part = self.examples.part == part
-        checkpoints_before = np.searchsorted(self.checkpoints.time, self.examples.time[in_part])
-        arrays = (self.target[in_part], checkpoints_before, np.log(self.kept_share[part]).astype(np.float32))
+        _, examples, classes, kept_share = self.sample
+        in_part = examples.part == part
+        checkpoints_before = np.searchsorted(self.checkpoints.time, examples.time[in_part])
+        arrays = (classes[in_part], checkpoints_before, np.log(kept_share[part]).astype(np.float32))
         return Targets(*(torch.from_numpy(array).to(self.predictor.device) for array in arrays))
-
-    def _viewed_parts(self) -> list[ViewedExamples]:
-        view = self._view(self.predictor, self.examples)
-        part_of = torch.from_numpy(self.examples.part).to(self.predictor.device)
-        return [ViewedExamples(view.select(part_of == part), self._targets(part)) for part in (TRAIN, VALIDATION, TEST)]
 
     def _initialise(self, train: ViewedExamples) -> None:
         """Start from the link task's encoder, and from a fitted linear model of the inputs."""
@@ -143,19 +199,17 @@ class ClassTraining:
         evolution = self.task.evolution.parameters() if self.task.evolution else ()
         return [*self.task.encoder.parameters(), *evolution, *self.task.head.network_parameters()]
 
+    def _probabilities(self, viewed: ViewedExamples) -> Array:
+        return viewed.logits_in_chunks(self.task, self.checkpoints).double().softmax(1).cpu().numpy()
+
     def _report(self, part: int, viewed: ViewedExamples) -> dict[str, Any]:
-        target = viewed.targets.classes.cpu().numpy()
-        probabilities = viewed.logits_in_chunks(self.task, self.checkpoints).double().softmax(1).cpu().numpy()
+        spec, target, probabilities = self.task.spec, viewed.targets.classes.cpu().numpy(), self._probabilities(viewed)
         inputs = dict(
             zip(self.predictor.layout.node_inputs, viewed.view.node_inputs[:, 0].cpu().numpy().T, strict=True)
         )
-        rules = rule_scores(self.task.spec, self.examples.of_part(part), inputs, self.data.labels)
-        return class_report(target, probabilities, 1 / self.kept_share[part, target], self.config.alert_budget, rules)
-
-
-def _share_to_keep(target: Array, classes: int, most: int) -> Array:
-    """The share of each class to keep so that at most `most` examples stay. The largest classes are thinned first."""
-    counts, cap = np.bincount(target[target != LEFT_OUT], minlength=classes), most
-    while np.minimum(counts, cap).sum() > most:
-        cap = cap * 9 // 10
-    return np.minimum(1, cap / counts.clip(1))
+        rules = rule_scores(spec, self.sample.examples.of_part(part), inputs, self.data.labels)
+        weight = 1 / self.sample.kept_share[part, target]
+        report = class_report(target, probabilities, weight, self.config.alert_budget, rules)
+        if spec.threshold is not None:
+            report["at_threshold"] = alert_figures(target > 0, 1 - probabilities[:, 0] >= spec.threshold, weight)
+        return report

@@ -46,7 +46,8 @@ def train_one_task(
     untrained = base.description.untrained_tasks
     predictor.describe(untrained_tasks={task: untrained[task] for task in wanted if task in untrained and task != name})
     classifier = ClassTraining(predictor, name, data, None, _checkpoints(predictor, data.events, callback))
-    tested = base_report["tasks"] | {name: classifier.fit_head(callback)}
+    figures, comparison = classifier.fit_head(serving and serving.copy().to(predictor.device), callback)
+    tested = base_report["tasks"] | {name: figures}
     state = GraphState(predictor)
     state.update(log)
 
@@ -56,8 +57,7 @@ def train_one_task(
     report |= task_reports(predictor, tested) | effort_report(predictor, began, TrainingLog(), TrainingLog())
     report["retrained_task"] = name
     if serving:
-        callback.on_progress(Progress("comparing"))
-        report["comparison"] = comparison_report(predictor, [classifier], serving.copy().to(predictor.device))
+        report["comparison"] = comparison_report(predictor, {name: comparison})
     # Any shared settings were for this run alone, and must not carry over to the next full training.
     predictor.describe(config=base.config.with_task(name, config.tasks[name]))
     return TrainedModel(predictor, None, state, report)

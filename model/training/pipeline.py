@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from model.events import DEFAULT_TASK, NO_EVENTS, Array, Dataset, Events
 from model.inference import GraphState
 from model.pace import without_strays
 from model.predictor import Predictor
-from model.tasks.classes.examples import NothingToLearnError, SplitTimes, duration
+from model.tasks.classes.examples import Examples, NothingToLearnError, SplitTimes, duration
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.classes import ClassTraining
 from model.training.links import FineTuning
@@ -31,12 +31,20 @@ from model.training.trust import choose_trust
 MIXED_SHARE = 0.002  # If fewer events than this come from a node that is also a destination, the log has two sides.
 
 
+class Tested(NamedTuple):
+    """Each classifier's test cases, and the log that they refer to."""
+
+    log: Dataset
+    cases: dict[str, Examples]
+
+
 @dataclass(frozen=True)
 class TrainedModel:
     predictor: Predictor
     pretrained: Predictor | None
     state: GraphState  # after every event and label
     report: dict[str, Any]  # in the shape of model.reports.Report
+    tested: Tested | None = None
 
 
 def train(
@@ -47,6 +55,7 @@ def train(
     source: Events | Predictor | None = None,
     serving: Predictor | None = None,
     callback: TrainingCallback | None = None,
+    needs_classifier: bool = False,
 ) -> TrainedModel:
     """With `shares` this is a backtest. Without, it holds back as little as it can, for serving.
 
@@ -62,13 +71,15 @@ def train(
         source = without_strays(Dataset(source).in_time_order()).events
 
     is_backtest = shares is not None
-    events = _mature(data.events, config) if is_backtest else data.events
+    events = mature_events(data.events, config) if is_backtest else data.events
     pretrains = bool(config.pretrain.pretrain_epochs) or isinstance(source, Predictor)
     shares = shares or serving_shares(int(config.data.is_recent(events.time).sum()), pretrains=pretrains)
     split = Split.of(events, shares, config)
     no_links = _why_no_links(events)
-    split_times = _split_times(events, split, split.finetune) if is_backtest else None
+    split_times = times_of(events, split, split.finetune) if is_backtest else None
     _refuse_if_pointless(data, config, tasks, split_times, no_links)
+    if needs_classifier and all(reasons := [why_unlearnable(data, config, name, split_times) for name in tasks]):
+        raise TrainingError(f"predictions are a classifier's, and the log gives {reasons[0]}")
 
     if no_links:
         setup = FinetuneSetup(new_predictor(config, split.visible_of(events)), split.finetune)
@@ -79,11 +90,12 @@ def train(
     predictor.describe(
         bipartite=log.bipartite,
         trained_through=int(events.time[newest_targets[-1] if len(newest_targets) else 0]),
+        sides=_sides(log),
         two_sided=bool(np.isin(events.src, events.dst).mean() < MIXED_SHARE),
         no_links=no_links,
     )
 
-    split_times = _split_times(events, split, setup.targets) if is_backtest else None
+    split_times = times_of(events, split, setup.targets) if is_backtest else None
     classifiers = _add_classifiers(setup, data, tasks, split_times)
     for classifier in classifiers:
         if classifier.config.class_encoder:
@@ -91,7 +103,10 @@ def train(
     finetuning, validated = TrainingLog(), dict[str, Any]()
     if not no_links:
         finetuning, validated = _learn_links(setup, events, split, newest_targets, callback)
-    report = task_reports(predictor, {classifier.name: classifier.fit_head(callback) for classifier in classifiers})
+    rival, figures, comparisons = serving and serving.copy().to(predictor.device), {}, {}
+    for classifier in classifiers:
+        figures[classifier.name], comparisons[classifier.name] = classifier.fit_head(rival, callback)
+    report = task_reports(predictor, figures)
 
     callback.on_progress(Progress("testing"))
     state = None
@@ -111,18 +126,18 @@ def train(
     sizes = {"finetune": len(newest_targets), "validation": len(split.validation), "test": len(split.test)}
     report["events"] = sizes | {"strays": len(log.events) - len(data.events)}
     report |= effort_report(predictor, began, setup.pretraining, finetuning)
-    if serving:
+    if rival:
         callback.on_progress(Progress("comparing"))
-        rival = serving.copy().to(predictor.device)
         links = _compare_links(predictor, rival, events, split)
-        report["comparison"] = comparison_report(predictor, classifiers, rival) | links
+        report["comparison"] = comparison_report(predictor, comparisons) | links
     if predictor.taste and not is_backtest:
         predictor.taste = fit_taste(data.events)
         state.use_taste(predictor.taste)
-    return TrainedModel(predictor, setup.pretrained, state, report)
+    cases = {classifier.name: classifier.tested for classifier in classifiers}
+    return TrainedModel(predictor, setup.pretrained, state, report, Tested(data, cases))
 
 
-def _mature(events: Events, config: Config) -> Events:
+def mature_events(events: Events, config: Config) -> Events:
     """The events that a backtest divides. With a default class, the classes of the newest are not yet known."""
     defaulting = (task for task in config.tasks.values() if task.class_epochs and task.default_label)
     slowest = max((task for task in defaulting if not task.label_horizon), key=lambda task: task.delay, default=None)
@@ -145,7 +160,15 @@ def _why_no_links(events: Events) -> str:
     return "every event has the same destination" if (destinations == destinations[0]).all() else ""
 
 
-def _split_times(events: Events, split: Split, finetune: Array) -> SplitTimes:
+def _sides(log: Dataset) -> list[str]:
+    """What reasons call a source and a destination. An event with no destination is a self-loop."""
+    if (log.events.src == log.events.dst).all():
+        return [log.sides[0] or "node"] * 2
+    usual = ("user", "item") if log.bipartite else ("source", "destination")
+    return list(log.sides if all(log.sides) and len(set(log.sides)) > 1 else usual)
+
+
+def times_of(events: Events, split: Split, finetune: Array) -> SplitTimes:
     firsts = (part[0] if len(part) else 0 for part in (finetune, split.validation, split.test))
     return SplitTimes(*(int(events.time[first]) for first in firsts))
 

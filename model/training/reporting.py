@@ -5,7 +5,6 @@ from typing import Any
 
 from model.devices import unused_gpu
 from model.predictor import Predictor
-from model.training.classes import ClassTraining
 from model.training.ranks import rank_count
 from model.training.resuming import TrainingLog
 
@@ -37,9 +36,8 @@ def effort_report(
     }
 
 
-def comparison_report(predictor: Predictor, classifiers: list[ClassTraining], serving: Predictor) -> dict[str, Any]:
-    """The classifiers' part. A run that learns links fills in the rest."""
-    tasks = {classifier.name: classifier.compare(serving) for classifier in classifiers}
+def comparison_report(predictor: Predictor, tasks: dict[str, Any]) -> dict[str, Any]:
+    """`tasks` has each classifier's comparison. A run that learns links fills in the rest."""
     return {
         "link": None,
         "recommend": None,

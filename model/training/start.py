@@ -14,7 +14,7 @@ from model.errors import TrainingError
 from model.evaluation.negatives import other_destinations
 from model.events import Events
 from model.features import FeatureEncoder
-from model.inputs.layout import InputLayout, shared_blocks, task_blocks
+from model.inputs.layout import InputLayout, shared_blocks
 from model.predictor import Predictor
 from model.state.reading import VECTOR_AFTER
 from model.state.replay import replay
@@ -25,15 +25,16 @@ SCALING_QUERIES = 5000
 DESTINATION_SAMPLE = 10_000  # Keys are hashes, so the lowest are a random sample.
 
 
-def _blank(config: Config, events: Events, clock: Clock, shared: list[str]) -> Predictor:
+def _blank(config: Config, events: Events, clock: Clock, blocks: list[str]) -> Predictor:
     """A model of these events, with random weights."""
     description = ModelDescription(
         config=config,
         clock=clock,
         features=FeatureEncoder.fit(events),
-        blocks=[*shared, *(block for task in config.tasks for block in task_blocks(config, task))],
+        blocks=blocks,
         bipartite=False,
         trained_through=int(events.time[0]),
+        sides=[],
         two_sided=None,
         no_links="",
         tasks={},
@@ -103,13 +104,13 @@ def adopt(pretrained: Predictor, config: Config, events: Events) -> Predictor:
 
 
 def without_task(serving: Predictor, config: Config, name: str) -> Predictor:
-    """A copy of a model with the same memory, links and other classifiers, and with room for this task's new one."""
+    """A copy of a model with the same memory, links and other classifiers, but without this task's."""
     old = serving.description
     kept = {task: spec for task, spec in old.tasks.items() if task != name}
     description = replace(
         old,
         config=config,
-        blocks=[*serving.layout.names_for(None, *kept), *task_blocks(config, name)],
+        blocks=serving.layout.names_for(None, *kept),
         tasks=kept,
     )
     nodes, destinations = serving.nodes.cpu().numpy(), serving.destinations.cpu().numpy()
@@ -121,6 +122,7 @@ def without_task(serving: Predictor, config: Config, name: str) -> Predictor:
         predictor.taste = serving.taste
     for task in kept:
         _copy(serving.classifier(task), predictor.classifier(task))
+        predictor.classifier(task).trees = serving.classifier(task).trees
     return predictor.eval().to(pick_device(config))
 
 

@@ -99,7 +99,7 @@ def test_a_backtest_learns_only_what_was_known_when_its_test_begins():
 
 
 def test_a_label_changes_nothing_that_was_scored_before_it_was_known():
-    trained, events = run(class_epochs=1, label_inputs=True), SHOP.events
+    trained, events = run(class_epochs=1, label_inputs=True, trees=False), SHOP.events
     predictor, known = trained.predictor, events.time[1150]
 
     @torch.no_grad()
@@ -113,7 +113,7 @@ def test_a_label_changes_nothing_that_was_scored_before_it_was_known():
     without, with_late = logits(SHOP.labels), logits(Labels.join([SHOP.labels, late]))
     assert np.array_equal(without[events.time <= known], with_late[events.time <= known])
     assert not np.allclose(without[events.time > known], with_late[events.time > known])
-    retrained = run(Dataset(events, Labels.join([SHOP.labels, late])), class_epochs=1, label_inputs=True)
+    retrained = run(Dataset(events, Labels.join([SHOP.labels, late])), class_epochs=1, label_inputs=True, trees=False)
     assert torch.equal(weights(retrained.predictor), weights(trained.predictor))
 
 
@@ -150,7 +150,7 @@ def test_horizon_examples_equal_a_plain_search(churn):
     )
     assert examples.time.max() + horizon * SECOND <= events.time[-1]
     assert len(set(examples.value[examples.part == TRAIN])) == 2
-    for node, time, after, value, _ in list(zip(*examples, strict=True))[::11]:
+    for node, time, after, value, *_ in list(zip(*examples, strict=True))[::11]:
         acts, leaves = events.time[events.src == node], labels.time[labels.node == node]
         assert after == (events.time < time).sum()
         assert acts.min() < time

@@ -20,7 +20,9 @@ from tests.model.graphs import triples
 
 def stream_of(rows):
     array = np.array(rows)
-    return Stream(array[:, :2].copy(), array[:, 2].cumsum(), np.zeros((len(rows), 0), np.float32))
+    return Stream(
+        array[:, :2].copy(), array[:, 2].cumsum(), np.zeros((len(rows), 0), np.float32), np.zeros((len(rows), 0))
+    )
 
 
 def earlier(stream, node, time):

@@ -68,9 +68,8 @@ def test_a_model_file_states_its_record_and_names_every_input():
     assert about["record"]["fields"]["history.partner_key"][:2] == ["<i8", [32]]
     stated = [*about["inputs"]["node"], *about["inputs"]["pair"], *about["model"]["tasks"]["default"]["inputs"]]
     assert stated == list(state.inputs())
-    assert len(stated) == 201
     assert len(set(state.inputs().values())) == len(stated)
-    assert not any("{" in description for description in state.inputs().values())
+    assert not any({"{", "$"} & set(description) for description in state.inputs().values())
     assert not any("label_counts" in name for name in about["model"]["tasks"]["churn"]["inputs"])
 
 

@@ -8,14 +8,26 @@ from duckdb import DuckDBPyConnection
 
 from app.errors import InvalidError
 from app.events.files.layouts import is_snap
-from app.events.files.names import DESTINATIONS, ITEMS, KNOWN, ROLES, SOURCES, USERS, VAGUE, hints_at, plain, untyped
+from app.events.files.names import (
+    DESTINATIONS,
+    ITEMS,
+    KNOWN,
+    ROLES,
+    SOURCES,
+    USERS,
+    VAGUE,
+    hints_at,
+    noun_in,
+    plain,
+    untyped,
+)
 from app.events.files.options import Options
 from app.events.files.raw_table import RawTable
 from app.events.files.structured import inner_keys
 from app.events.schema import Event
 from model.events import TAGS
 
-EVENT_KEYS = set(Event.__annotations__)
+EVENT_KEYS = {*Event.__annotations__, "known"}
 ROWS_SAMPLED = 100
 MEANINGS = {"src": "source", "dst": "destination"}
 
@@ -95,6 +107,12 @@ class Mapping:
             no_dst = ". If the events have no destination, add --no-dst" if "dst" in missing else ""
             raise InvalidError(f"name the column of the {meanings}, with {flags}. {self.listing()}{no_dst}")
 
+    @property
+    def sides(self) -> tuple[str, str]:
+        """What the file calls a source and a destination, where its columns' names tell."""
+        source, destination = (noun_in(self.name(self.roles[end][0])) if end in self.roles else "" for end in MEANINGS)
+        return source, destination
+
     def unused_columns(self) -> list[int]:
         used = {*self.features.values(), *(column for columns in self.roles.values() for column in columns)}
         return [at for at in range(len(self.table.names)) if at not in used]
@@ -124,7 +142,8 @@ def map_events(duck: DuckDBPyConnection, table: RawTable, options: Options) -> M
         mapping.features = {"weight": 2} if len(names) == 4 else {}
     elif {*ends} <= set(table.names) <= EVENT_KEYS and (not table.delimiter or "features" in names):
         mapping.layout = "CPDG"
-        own_roles = {"id": "id", "features_json": "features", "task": "task" if "label" in names else ""}
+        own_roles = {"id": "id", "features_json": "features"}
+        own_roles |= {"task": "task", "known": "known"} if "label" in names else {}
         mapping.roles = {role: [names.index(name)] for role, name in own_roles.items() if name in names}
     try:
         mapping.assign(options, (*ends, "time", "label", *TAGS, "id"), (*ends, "time"))

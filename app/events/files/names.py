@@ -46,12 +46,23 @@ ROLES = {
 # These names often mean something else, such as a sales channel or a warehouse.
 VAGUE = _words("source origin from to target destination location page business stock member client")
 HINTS = {"src": USERS | {"email", "account"}, "dst": ITEMS - VAGUE}
+NOT_NOUNS = _words("id uuid key code no number name hash node src dst from to")
 KNOWN = set().union(*ROLES.values())
+
+
+def _parts(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", name)]
+
+
+def noun_in(name: str) -> str:
+    """What a column of ids holds, such as "customer" for CustomerID. It is empty where the name does not tell."""
+    noun = " ".join(word for word in _parts(untyped(name).rpartition(".")[2]) if word not in NOT_NOUNS)
+    return noun if 2 < len(noun) <= 40 and name.isascii() else ""
 
 
 def hints_at(role: str, name: str) -> bool:
     """Whether a word in the name suggests this role, as in "Lineitem sku"."""
-    return not HINTS[role].isdisjoint(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", name))
+    return not HINTS[role].isdisjoint(_parts(name))
 
 
 def implies_seconds(name: str) -> bool:

@@ -1,6 +1,6 @@
 """What a user can say about a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from model.numbers import DecimalMark
@@ -37,6 +37,10 @@ class Options:
     encoding: str = "utf-8-sig"
     skip_bad_rows: bool = False
     optional_features: bool = False  # a second file need not have the first one's
+
+    def for_labels(self) -> "Options":
+        """The options for a file of labels that is given beside one of events. These apply only to the events."""
+        return replace(self, time=None, label=None, where=None, sheet=None)
 
     @property
     def columns_mentioned(self) -> str:

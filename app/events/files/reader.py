@@ -170,6 +170,16 @@ class Rows:
         while rows := result.fetchmany(size):
             yield [dict(zip(self.roles, row, strict=True)) for row in rows]
 
+    def late_labels(self, size: int) -> Iterator[list[dict[str, Any]]]:
+        """The labels in a file of events that say when they became known, as a file of labels would give them."""
+        if not {"id", "known"} <= set(self.roles):
+            return
+        task = "task" if "task" in self.roles else "NULL"
+        late = f"SELECT id, label, known, {task} FROM good WHERE known IS NOT NULL AND label IS NOT NULL ORDER BY row"
+        result = self.duck.execute(late)
+        while rows := result.fetchmany(size):
+            yield [dict(zip(("event", "label", "known", "task"), row, strict=True)) for row in rows]
+
     def summary(self) -> dict[str, Any]:
         table = self.mapping.table
         return {

@@ -19,6 +19,7 @@ from model.numbers import MOSTLY
 from model.times import EARLIEST
 
 PERHAPS = 0.5  # With at least this share of numbers, a column is not plainly text.
+UNNAMED = "its label says when it became known, which needs the event to have an id"
 CONFLICT = "its id is that of an earlier row with other content (give --id more columns)"
 
 
@@ -49,7 +50,12 @@ class RowValidator:
     def _time(self, role: str, name: str, cells: list[str]) -> str:
         text, micros = f"nullif(concat_ws(' ', {', '.join(map(present, cells))}), '')", f"{role}s.micros"
         read_times(self.duck, "chosen", text, f"{role}s", self.options)
-        if "src" in self.mapping.roles and not self.options.time_format and self.mapping.layout in ("", "SNAP"):
+        if (
+            role == "time"
+            and "src" in self.mapping.roles
+            and not self.options.time_format
+            and self.mapping.layout in ("", "SNAP")
+        ):
             header = self.mapping.table.names[self.mapping.roles[role][0]]
             require_unit(self.duck, name, named_as_seconds=implies_seconds(header))
         self.joins += f" JOIN {role}s USING (row)"
@@ -144,6 +150,8 @@ class RowValidator:
                 raise InvalidError(f"{error}{mapping.guesses([role])}") from None
         if self.options.task and "label" in values:
             values["task"] = literal(self.options.task)
+        if "src" in values and "known" in values:
+            self._refuse(f"{values['known']} IS NOT NULL AND ({values.get('id', 'NULL')}) IS NULL", UNNAMED)
         if mapping.features:
             values["features"] = self._features()
         self.duck.execute(f"""

@@ -39,13 +39,14 @@ def _at_both_ends(
 ) -> Iterator[Array]:
     rows_of, known = table.admit if admit else table.index.find, known_at(labels, task.label_delay)
     has_partner = labels.partner != labels.node
-    ends = ((AS_SOURCE, labels.node, known), (AS_DESTINATION, labels.partner[has_partner], known[has_partner]))
-    for block in table.dynamics.layout.counts_labels_of(task.name):
-        for role, keys, times in ends:
-            changes = np.zeros(len(keys), LABEL_CHANGE)
-            changes["row"], changes["time"], changes["role"] = rows_of(keys), times, role
-            changes["block"], changes["counted_class"], changes["change"] = block, counted_class, change
-            yield changes
+    for role, keys, which in ((AS_SOURCE, labels.node, slice(None)), (AS_DESTINATION, labels.partner, has_partner)):
+        changes = np.zeros(len(keys[which]), LABEL_CHANGE)
+        changes["row"], changes["time"], changes["about"] = rows_of(keys[which]), known[which], labels.time[which]
+        changes["role"], changes["counted_class"] = role, counted_class
+        changes["change"], changes["delay"] = change, task.label_delay
+        for block in table.dynamics.layout.counts_labels_of(task.name):
+            changes["block"] = block
+            yield changes.copy()
 
 
 def is_waiting(task: TaskSpec, labels: Labels, time: int) -> Array:

@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 
 from model.config import TaskConfig
-from model.events import SECOND, Array, Dataset, Events, Labels
+from model.events import NO_EVENT, NOTHING, SECOND, Array, Dataset, Events, Labels
 from model.lookup import first_from, newest_before
 from model.pace import SHORTEST_LEAP
 from model.tasks.classes.examples import (
     FEWEST_CASES,
     FOREVER,
+    SPARE,
     TEST,
     TRAIN,
     VALIDATION,
@@ -36,13 +37,16 @@ def horizon_examples(data: Dataset, task: TaskConfig, split: SplitTimes | None, 
     train_times, test_times, step = _example_times(events, task, split)
 
     random = np.random.default_rng(seed)
-    node, time = _everyone(data, np.concatenate([train_times, test_times]), random)
-    is_late = time > train_times[-1]
+    # The horizons of these reach into the test period, so only a last fit for serving may learn from them.
+    spare_times = np.arange(train_times[-1] + step, test_times[0], step) if len(test_times) and not split else NOTHING
+    node, time = _everyone(data, np.concatenate([train_times, spare_times, test_times]), random)
+    is_spare = np.isin(time, spare_times)
+    is_late = (time > train_times[-1]) & ~is_spare
     time = time - np.where(is_late, 0, random.integers(step, size=len(time)))  # Training sees every time of day.
     after = np.searchsorted(events.time, time)
     lot = (node >> 8) % 100  # Keys are hashes.
     is_test = is_late if len(test_times) else lot >= 100 - TEST_PERCENT
-    part = np.select([is_test, lot < VALIDATION_PERCENT], [TEST, VALIDATION], TRAIN)
+    part = np.select([is_spare, is_test, lot < VALIDATION_PERCENT], [SPARE, TEST, VALIDATION], TRAIN)
     keep = (newest_before(events.src, node, after) >= 0) & ~_meets_an_outage(events.time, time, horizon)
 
     within = duration(task.label_horizon)
@@ -63,7 +67,8 @@ def horizon_examples(data: Dataset, task: TaskConfig, split: SplitTimes | None, 
             value[which] = np.where(occurs, np.append(labels.value, usual)[next_label], usual)
             keep[which] &= newest_before(labels.node, node[which], since) < 0  # It has no such class yet.
         question = f"Which class will the node get within the next {within}? {usual!r} means no other."
-    return LabelledExamples(Examples(node, time, after, value, part).cut(keep), question, usual=usual)
+    examples = Examples(node, time, after, value, part, np.full(len(node), NO_EVENT))
+    return LabelledExamples(examples.cut(keep), question, usual=usual)
 
 
 def _example_times(events: Events, task: TaskConfig, split: SplitTimes | None) -> tuple[Array, Array, int]:

@@ -39,8 +39,8 @@ def point_examples(data: Dataset, task: TaskConfig, split: SplitTimes | None) ->
     seen_by_event = labels.event + 1 if task.label_state == "after" else np.searchsorted(events.time, labels.time)
     after = np.where(labels.event == NO_EVENT, np.searchsorted(events.time, labels.time, "right"), seen_by_event)
     at_event = on_events and task.label_state == "after"
-    examples = Examples(labels.node, labels.time, after, labels.value, parts)
-    return LabelledExamples(examples, _question(task, at_event), at_event, task.default_label)
+    examples = Examples(labels.node, labels.time, after, labels.value, parts, labels.event)
+    return LabelledExamples(examples, _question(task, at_event), on_events, at_event, task.default_label)
 
 
 def _question(task: TaskConfig, at_event: bool) -> str:

@@ -31,3 +31,12 @@ def class_report(
         report["never_flagged"] = ranking(target[rest] > 0, probabilities[rest, 1:].sum(1), weight[rest], budget)
     by_rule = {name: ranking(target > 0, scores.astype(float), weight, budget) for name, scores in rules.items()}
     return report | {"rules": by_rule}
+
+
+def alert_figures(truth: Array, is_alert: Array, weight: Array) -> dict[str, float | None]:
+    alerts, positives, caught = (float(weight[which].sum()) for which in (is_alert, truth, is_alert & truth))
+    return {
+        "alert_rate": alerts / float(weight.sum()),
+        "precision": caught / alerts if alerts else None,
+        "recall": caught / positives if positives else None,
+    }

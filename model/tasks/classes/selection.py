@@ -82,6 +82,7 @@ def _spec(name: str, labelled: LabelledExamples, data: Dataset, config: Config) 
         question=labelled.question,
         classes=classes,
         inputs=[],
+        on_events=labelled.on_events,
         at_event=labelled.at_event,
         trained_through=int(training.time.max()),
         labels_from=None if task.churn and not task.label_inputs else config.label_source(name),
@@ -91,6 +92,8 @@ def _spec(name: str, labelled: LabelledExamples, data: Dataset, config: Config) 
         learned_sources=sources >= enough,
         learned_destinations=destinations >= enough,
         newcomer_rates=None if strangers >= FEWEST_CASES else _newcomer_rates(untested, classes),
+        tree_share=0.0,
+        threshold=None,
     )
 
 
