@@ -78,12 +78,15 @@ def _events(connection: Connection, task: str, show: Show) -> Table:
     columns = dict.fromkeys(EVENT_COLUMNS, TEXT) | {"time": TIME, "known": TIME}
     if no_dst := read_head(connection).no_dst:
         del columns["dst"]
+    if not listing.has_known_times(connection, task):
+        del columns["known"]
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for done, page in listing.event_pages(connection, task):
             show("exporting", done)
             for src, dst, time, *rest, known in page:
-                rest.append(None if known is None else iso(known))
+                if "known" in columns:
+                    rest.append(None if known is None else iso(known))
                 yield (src, iso(time), *rest) if no_dst else (src, dst, iso(time), *rest)
 
     return columns, rows()

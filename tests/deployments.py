@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import httpx2
 import numpy as np
@@ -53,6 +54,11 @@ HISTORY = shop(1500)
 END = HISTORY[-1]["time"]
 
 
+def trusted_ranker():
+    """On a log this small, chance decides whether validation keeps the ranker."""
+    return mock.patch("model.training.trust._best", lambda *_: 2)
+
+
 class Deployment:
     def __init__(self, home, **settings):
         self.settings = Settings(home=home, _env_file=None, **{"admin_key": "admin-secret"} | settings)
@@ -65,7 +71,9 @@ class Deployment:
     def trained_backup(cls, folder):
         deployment = cls(folder / "home")
         deployment.append(HISTORY)
-        deployment.train(label_inputs=True, pretrain_epochs=3, ranker=True)
+        # Trees would hide a fault in any input that they do not split on, and in memory.
+        with trusted_ranker():
+            deployment.train(label_inputs=True, pretrain_epochs=3, ranker=True, trees=False)
         backup.back_up(deployment.settings, deployment.database, folder / "backup", lambda *_: None)
         return folder / "backup"
 

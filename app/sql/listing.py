@@ -33,6 +33,13 @@ def event_pages(connection: Connection, task: str) -> Iterator[tuple[float, Even
         yield start / head.offset, connection.execute(query.where(offset > start, offset <= start + PAGE)).all()
 
 
+def has_known_times(connection: Connection, task: str) -> bool:
+    """Whether any label on an event says, in this task, when it became known."""
+    of_task = labels.c.task.is_not_distinct_from(None if task == DEFAULT_TASK else task)
+    stated = select(1).where(of_task, labels.c.event.is_not(None), labels.c.known.is_not(None))
+    return bool(connection.scalar(select(stated.exists())))
+
+
 def newest_or_oldest_events(connection: Connection, node: int | None, oldest: bool, count: int) -> EventRows:
     """The events at one end of the log, each with its label in the task that it was last labelled in."""
     newest_task = (

@@ -116,6 +116,8 @@ def test_the_fraud_page(tmp_path):
     assert [auc > 0.9 for auc in class_auc(printed)] == [True, True]
     assert "within 7 days, the class is 'ok'" in verdict["question"]
     assert verdict["probabilities"]["fraud"] > 0.05
+    assert "amount" in verdict["reasons"][0]["text"]
+    assert (tmp_path / "scored.csv").read_text().startswith("task,id,node,dst,time,label,risk,alert,p_ok,p_fraud\n")
     assert [(each["accepted"], each["applied"]) for each in receipts] == [(1, True)] * 3
 
 

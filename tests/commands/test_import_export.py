@@ -113,9 +113,8 @@ def test_exported_answers_are_the_live_ones_and_formulas_stay_text(one_client, t
     assert list(rows("embeddings")[0][1:]) == pytest.approx(
         client.get("/embedding", params=asked).json()["embedding"], abs=1e-4
     )
-    assert list(rows("classes")[0][2:]) == pytest.approx(
-        list(client.get("/classify", params=asked).json()["probabilities"].values()), abs=1e-5
-    )
+    live = client.get("/classify", params=asked).json()
+    assert list(rows("classes")[0][2:]) == pytest.approx([*live["probabilities"].values(), live["alert"]], abs=1e-5)
     assert [row[2] for row in rows("recommendations")] == [
         item["dst"] for item in client.get("/recommend", params={"src": "=1+1", "k": 3}).json()["items"]
     ]

@@ -1,5 +1,6 @@
 """What the first release stored opens whole, and gives the answers that it gave. `make.py` wrote the archive."""
 
+import csv
 import json
 import shutil
 import sqlite3
@@ -41,7 +42,9 @@ def assert_whole(deployment, old):
         assert all(status[name] == old["status"][name] for name in ("events", "labels", "offset", "newest_event"))
         assert client.post("/events", json=old["posted"]).json()["duplicates"] == len(old["posted"])
     deployment.command("export", "events", "again.csv")
-    assert Path("again.csv").read_text() == Path("events.csv").read_text()
+    now, then = (list(csv.reader(Path(name).read_text().splitlines(True))) for name in ("again.csv", "events.csv"))
+    assert [row[:-1] for row in now] == then  # The new last column says when each label became known.
+    assert sum(bool(row[-1]) for row in now) > 1
 
 
 def test_its_data_folder(old):

@@ -141,12 +141,13 @@ def test_a_busy_log_is_sampled_and_drift_triggers_one_retraining(deploy, fraud_b
             return is_due(connection, deployment.settings)
 
     with deployment.serve() as client:
-        client.post("/events", json=LATER)
-        client.post("/labels", json=reports(LATER))
+        for start in range(0, len(LATER), 100):
+            client.post("/events", json=LATER[start : start + 100])
+            client.post("/labels", json=reports(LATER[start : start + 100]))
         until(lambda: sum(period["matured"] for period in watched(client, "fraud")["history"]) > 600)
         until(lambda: watched(client, "fraud")["recall"])
         assert sum(period["scored"] for period in watched(client, "fraud")["history"]) == pytest.approx(1000, rel=0.15)
-        assert not due()
+        until(lambda: not due())  # The outcomes may have been read before the last reports came.
         client.post("/labels", json=[{"event": event["id"], "label": "fraud"} for event in LATER[::2]])
         until(due)
     with deployment.database.read() as connection:

@@ -107,7 +107,7 @@ def test_with_no_room_for_a_rebuild_it_says_how_much_and_drops_the_erased_record
             redis.client.config_set("maxmemory", redis.client.info("memory")["used_memory"] + 3_500_000)
             client.delete("/admin/nodes?node=u3", headers=ADMIN).raise_for_status()
             assert not redis.client.hexists(name, node_keys(["u3"]).tobytes())
-            assert re.search(r"needs [78]\.\d MB .* by at least \d\.\d MB", until(lambda: problem(client)))
+            assert re.search(r"needs 1[01]\.\d MB .* by at least \d\.\d MB", until(lambda: problem(client)))
             assert client.post("/events", json={"src": "u1", "dst": "i1", "time": END}).json()["applied"]
             assert client.get("/score?src=u3&dst=i1").json()["cold"] == ["u3"]
             redis.client.config_set("maxmemory", 0)
