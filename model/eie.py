@@ -35,7 +35,8 @@ class GruFusion(nn.Module):
         self.gru = nn.GRU(width, EIE_WIDTH)
 
     def forward(self, checkpoints: Tensor, usable: Tensor) -> Tensor:
-        states, _ = self.gru(checkpoints)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # or a GPU would round to three digits
+            states, _ = self.gru(checkpoints)
         newest = (usable.sum(0) - 1).clamp(min=0)
         return states.gather(0, newest[None, :, None].expand(1, -1, EIE_WIDTH))[0]
 

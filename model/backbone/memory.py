@@ -11,7 +11,10 @@ from model.backbone.edges import EDGE_INPUTS, FIRST_NEIGHBOUR, OWN, PARTNER
 from model.backbone.gru_chain import gru_chain
 from model.backbone.messages import CONTEXT, MESSAGES, IdentityMessage
 from model.config import NetworkConfig
+from model.devices import runs_triton
 from model.events import Array
+
+WIDEST_FUSED = 128  # Wider weights do not fit in one multiprocessor of a GPU.
 
 
 class StepInputs(NamedTuple):
@@ -66,9 +69,15 @@ class Memory(nn.Module):
         """Write the result of step s into states[s]. The steps of one level do not read each other."""
         context = self.context(steps)
         states[: len(reads), self.cell.size :] = steps.features
-        if states.is_cpu and isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
-            gru_chain(states.numpy(), reads.numpy(), context.numpy(), *self.cell.transposed_weights())
-            return
+        if isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
+            if states.is_cpu:
+                gru_chain(states.numpy(), reads.numpy(), context.numpy(), *self.cell.transposed_weights())
+                return
+            if states.is_cuda and self.width <= WIDEST_FUSED and runs_triton(states.device):
+                from model.backbone.gru_chain_cuda import gru_chain_cuda  # Only torch's CUDA builds bring Triton.
+
+                gru_chain_cuda(states, reads, context, self.cell.cell)
+                return
         sizes = np.diff(level_ends, prepend=0).tolist()
         columns = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])
         for slots, *inputs, result in zip(*(column.split(sizes) for column in columns), strict=True):

@@ -4,29 +4,40 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from model.config import PretrainConfig
 from model.events import Array
 from model.pretrain.adjacency import index_events
+from model.pretrain.readouts import Bags, bags_of, readout
 from model.pretrain.samplers import CHRONOLOGICAL, NEWEST, REVERSE, Subgraphs, sample_subgraphs
 from model.state.stream import Stream
+from model.uploads import upload
 
 
 class Samples(NamedTuple):
-    """The subgraphs of a batch's anchors, which are its sources that have a history."""
+    """The subgraphs around a batch's sources. The anchors are the sources that have a history, and only they count."""
 
-    anchors: Array  # positions in the batch
+    is_anchor: Array
     recent: Subgraphs | None  # the temporal positive, TP
     agelong: Subgraphs | None  # the temporal negative, TN
     own: Subgraphs | None  # the structural positive, SP
     others: Array  # for each anchor, an anchor that is another node, whose SP is its SN; or itself, if there is none
 
 
+class Drawn(NamedTuple):
+    """The same on the device. Shapes: C contrasts, Q sources."""
+
+    recent: Bags | None
+    agelong: Bags | None
+    own: Bags | None
+    others: Tensor
+    weights: Tensor  # [C, Q] each triplet's share of the loss
+
+
 class Pooled(NamedTuple):
-    anchors: Tensor
-    pairs: list[tuple[float, Tensor, Tensor]]  # each contrast's share, and its positive and negative readouts
+    readouts: Tensor | None  # [C, 2, Q, width]: each contrast's positive and negative
+    weights: Tensor
 
 
 class Contrasts:
@@ -38,9 +49,9 @@ class Contrasts:
 
     def sample(self, events: Array, random: np.random.Generator) -> Samples:
         config = self.config
-        anchors = np.flatnonzero(self.adjacency.earlier[events])
-        events = events[anchors]
         roots, earlier, times = self.stream.ends[events, 0], self.adjacency.earlier[events], self.stream.time[events]
+        anchors, others = np.flatnonzero(earlier), np.arange(len(events))
+        others[anchors] = anchors[other_nodes(roots[anchors], random)]
 
         def subgraphs(wanted: bool, rule: int, width: int) -> Subgraphs | None:
             if not wanted:
@@ -49,32 +60,42 @@ class Contrasts:
             return sample_subgraphs(self.adjacency, roots, earlier, times, rule, width, config.hops, config.tau, seed)
 
         return Samples(
-            anchors,
+            earlier > 0,
             subgraphs(config.temporal_contrast, CHRONOLOGICAL, config.eta),
             subgraphs(config.temporal_contrast, REVERSE, config.eta),
             subgraphs(config.structural_contrast, NEWEST, config.epsilon),
-            other_nodes(roots, random),
+            others,
         )
 
-    def pool(self, states: Tensor, samples: Samples) -> Pooled:
+    def draw(self, samples: Samples, device: torch.device) -> Drawn:
+        config, (is_anchor, recent, agelong, own, others) = self.config, samples
+        shares = [(1 - config.beta) * is_anchor] if recent else []
+        shares += [config.beta * (others != np.arange(len(others)))] if own else []
+        weights = np.array(shares, np.float32) / np.float32(max(is_anchor.sum(), 1))
+        recent_bags, agelong_bags, own_bags = (
+            bags_of(subgraphs, config.readout, device) if subgraphs else None for subgraphs in (recent, agelong, own)
+        )
+        return Drawn(recent_bags, agelong_bags, own_bags, upload(others, device), upload(weights, device))
+
+    def pool(self, states: Tensor, drawn: Drawn) -> Pooled:
         """Read the subgraphs out of the table's states, which are by row."""
-        config, pairs = self.config, []
-
-        def pooled(subgraphs: Subgraphs) -> Tensor:
-            return readout(states, subgraphs, config.readout)[:, : self.width]
-
-        if len(samples.anchors) and samples.recent and samples.agelong:
-            pairs.append((1 - config.beta, pooled(samples.recent), pooled(samples.agelong)))
-        has_other_nodes = len(samples.anchors) and samples.others[0] != 0
-        if has_other_nodes and samples.own:
-            own = pooled(samples.own)
-            pairs.append((config.beta, own, own[torch.from_numpy(samples.others).to(states.device)]))
-        return Pooled(torch.from_numpy(samples.anchors).to(states.device), pairs)
+        kind, readouts = self.config.readout, []
+        if not len(drawn.others):
+            return Pooled(None, drawn.weights)
+        if drawn.recent and drawn.agelong:
+            readouts += [readout(states, drawn.recent, kind), readout(states, drawn.agelong, kind)]
+        if drawn.own:
+            own = readout(states, drawn.own, kind)
+            readouts += [own, own.index_select(0, drawn.others)]
+        pairs = torch.stack(readouts).unflatten(0, (-1, 2))[..., : self.width] if readouts else None
+        return Pooled(pairs, drawn.weights)
 
     def loss(self, sources: Tensor, pooled: Pooled) -> Tensor | float:
-        """(1 - β) L_η + β L_ε of Eq. 17, from the embeddings of the batch's sources."""
-        anchors, margin = sources[pooled.anchors].float(), self.config.margin
-        return sum(share * triplet(anchors, near, far, margin).mean() for share, near, far in pooled.pairs)
+        """(1 - β) L_η + β L_ε of Eq. 17, from the embeddings of the batch's sources. Each L is Eq. 11 or 14."""
+        if pooled.readouts is None:
+            return 0.0
+        near, far = torch.linalg.vector_norm(sources.float() - pooled.readouts, dim=3).unbind(1)
+        return ((near - far + self.config.margin).relu() * pooled.weights).sum()
 
 
 def other_nodes(roots: Array, random: np.random.Generator) -> Array:
@@ -85,27 +106,3 @@ def other_nodes(roots: Array, random: np.random.Generator) -> Array:
     if not choices.any():
         return np.arange(len(roots))
     return order[(end + random.integers(choices)) % len(roots)]
-
-
-def readout(states: Tensor, subgraphs: Subgraphs, kind: str) -> Tensor:
-    """Eq. 9. `weighted` is a mean in which the root and each hop have equal shares."""
-    ends = subgraphs.hop_ends
-    nodes = torch.from_numpy(subgraphs.nodes).to(states.device)
-    offsets = torch.from_numpy(ends[:, 0] - 1).to(states.device)
-    if kind == "min":
-        rows, nodes = nodes.unique(return_inverse=True)
-        return -F.embedding_bag(nodes, -states[rows], offsets, mode="max")
-    if kind == "max":
-        return F.embedding_bag(nodes, states, offsets, mode="max")
-    sizes = np.diff(ends.ravel(), prepend=0).reshape(ends.shape)
-    if kind == "mean":  # a sum has a faster path in torch
-        totals = torch.from_numpy(sizes.sum(1, keepdims=True)).to(states.device)
-        return F.embedding_bag(nodes, states, offsets, mode="sum") / totals
-    shares = 1 / (sizes.clip(1) * np.count_nonzero(sizes, axis=1, keepdims=True))
-    weights = torch.from_numpy(np.repeat(shares.ravel().astype(np.float32), sizes.ravel())).to(states.device)
-    return F.embedding_bag(nodes, states, offsets, mode="sum", per_sample_weights=weights)
-
-
-def triplet(anchors: Tensor, positive: Tensor, negative: Tensor, margin: float) -> Tensor:
-    """Eq. 11 and 14, for each anchor."""
-    return (F.pairwise_distance(anchors, positive) - F.pairwise_distance(anchors, negative) + margin).relu()

@@ -39,7 +39,7 @@ def sample_subgraphs(
     most = 1
     for _ in range(hops):
         most = most * width + 1
-    nodes, hop_ends = np.empty(len(roots) * most, np.int64), np.empty((len(roots), 1 + hops), np.int64)
+    nodes, hop_ends = np.empty(len(roots) * most, np.int32), np.empty((len(roots), 1 + hops), np.int64)
     counts, reached_at = np.empty(most, np.int64), np.empty(most, np.int64)
     start, entries = adjacency.start, adjacency.entries
     random, base = np.uint64(seed), 0

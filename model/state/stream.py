@@ -48,6 +48,8 @@ class Window(NamedTuple):
     events: Stream
     queries: Queries
     asked: slice  # which of all the queries these are
+    first_event: int
+    first_change: int
 
 
 def windows(events: Stream, queries: Queries, most_events: int, most_queries: int) -> Iterator[Window]:
@@ -70,5 +72,7 @@ def windows(events: Stream, queries: Queries, most_events: int, most_queries: in
             events.cut(slice(event, event_end), events.label_changes[change:change_end]),
             Queries(queries.nodes[asked], queries.time[asked], queries.after[asked] - event),
             asked,
+            event,
+            change,
         )
         event, query, change = event_end, query_end, change_end

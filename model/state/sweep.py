@@ -117,6 +117,15 @@ def sweep(
 
 
 @kernel
+def note_all(table: HostTable, ends: Array, times: Array, values: Array, changes: Array) -> None:
+    """Update the records as `sweep` would, and do nothing else."""
+    records, histories, blocks, clock = table.records, table.histories, table.blocks, table.clocks[0]
+    for event in range(len(times)):
+        note_event(blocks, records, histories, ends[event, 0], ends[event, 1], times[event], values[event], clock)
+    _note_labels(blocks, records, changes, 0, np.iinfo(np.int64).max)
+
+
+@kernel
 def _note_labels(blocks: Array, records: Array, changes: Array, start: int, until: int) -> int:
     """Count the changes from `start` on that were known before a time. Returns the position of the next."""
     at = start

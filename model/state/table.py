@@ -17,6 +17,7 @@ from model.inputs.layout import InputLayout
 from model.state.reading import HostTable
 from model.state.stream import Stream
 from model.taste.fitted import Taste
+from model.uploads import upload
 
 
 class Dynamics(NamedTuple):
@@ -65,6 +66,12 @@ class Table:
             widths = tuple(width if taste or kind != RANKER else 0 for kind, width in enumerate(layout.widths))
             self._for_kernels = HostTable(*arrays, self.scratch, memory.neighbours, widths, taste.tables)
         return self._for_kernels
+
+    def copy_for_kernels(self) -> HostTable:
+        """The same, with records of its own."""
+        records = self.host_bytes.copy()
+        histories = records.reshape(-1).view(self.host.dtype)["history"]
+        return self.for_kernels()._replace(records=records, histories=histories, slot_of=self.slot_of.copy())
 
     def use_taste(self, taste: Taste) -> None:
         self.dynamics, self._for_kernels = self.dynamics._replace(taste=taste), None
@@ -136,7 +143,7 @@ class Table:
 
     def slots(self, rows: Array) -> torch.Tensor:
         """Where these rows' memory lies in `states`."""
-        return torch.from_numpy(rows + self.scratch).to(self.states.device)
+        return upload(rows + self.scratch, self.states.device)
 
 
 def as_bytes(records: Array) -> Array:

@@ -11,15 +11,15 @@ from torch import Tensor
 from model.events import DEFAULT_TASK, Dataset
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints
-from model.state.replay import prefetched
 from model.state.stream import Queries
 from model.state.view import View
 from model.tasks.classes.counting import label_changes
 from model.tasks.classes.examples import Examples
 from model.tasks.classes.head import ClassTask
-from model.training.ranks import Step
+from model.threads import prefetched
 from model.training.streaming import StreamObjective
-from model.training.trainer import Objective
+from model.training.trainer import Objective, Step
+from model.uploads import upload
 
 BATCH = 256
 CHUNK = 8192
@@ -66,7 +66,7 @@ def _classes_of(task: ClassTask) -> str:
     return "classes" if task.spec.name == DEFAULT_TASK else f"classes of {task.spec.name}"
 
 
-class HeadTuning(Objective):
+class HeadTuning(Objective[ViewedExamples]):
     """Trains a classifier's own layers. Memory is frozen, so the views are read once and then shuffled."""
 
     def __init__(self, task: ClassTask, checkpoints: Checkpoints, train: ViewedExamples, validation: ViewedExamples):
@@ -79,11 +79,13 @@ class HeadTuning(Objective):
         if epoch == 0:
             self.task.head.linear.weight *= LINEAR_SHARE
 
-    def losses(self, random: np.random.Generator) -> Iterator[Step]:
-        order = torch.from_numpy(random.permutation(self.size)).to(self.train.view.states.device)
+    def steps(self, random: np.random.Generator) -> Iterator[Step[ViewedExamples]]:
+        order = upload(random.permutation(self.size), self.train.view.states.device)
         batch_size = min(BATCH, max(16, self.size // 20))
-        for batch in prefetched(map(self.train.select, order.split(batch_size))):
-            yield Step(batch.targets.loss(batch.logits(self.task, self.checkpoints)), batch.size)
+        return (Step(batch, batch.size) for batch in prefetched(map(self.train.select, order.split(batch_size))))
+
+    def loss(self, batch: ViewedExamples) -> Tensor:
+        return batch.targets.loss(batch.logits(self.task, self.checkpoints))
 
     def validate(self) -> float | None:
         if not self.validation.size:
@@ -113,8 +115,8 @@ class EncoderTuning(StreamObjective[Targets]):
     def queries(self, random: np.random.Generator) -> Queries:
         return self.asked
 
-    def prepare(self, asked: slice, random: np.random.Generator) -> Targets:
+    def draw(self, asked: slice, random: np.random.Generator) -> Targets:
         return self.targets.select(asked)
 
-    def loss(self, view: View, loss_inputs: Targets) -> Tensor:
+    def loss_of(self, view: View, loss_inputs: Targets) -> Tensor:
         return loss_inputs.loss(ViewedExamples(view, loss_inputs).logits(self.task, self.checkpoints))

@@ -1,6 +1,7 @@
 """The objectives that learn from links: pre-training (Eq. 17) and fine-tuning (Algorithm 2)."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -14,10 +15,11 @@ from model.evaluation.splits import in_field
 from model.events import Array, Events
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints, take_checkpoint
-from model.pretrain.contrasts import Contrasts, Pooled
+from model.pretrain.contrasts import Contrasts, Drawn, Pooled
 from model.state.stream import Queries
 from model.state.view import View
-from model.training.streaming import LossInputs, StreamObjective
+from model.training.streaming import Batch, LossInputs, StreamObjective
+from model.training.trainer import Step
 
 FUSION_SHARE, FEWEST_FUSION_STEPS = 0.2, 10  # of fine-tuning's steps, in which EIE's fusion learns
 FEWEST_STEPS_AFTER_PRETRAINING = 20
@@ -59,11 +61,13 @@ class Pretraining(LinkObjective[Pooled]):
         self.config = predictor.config.pretrain
         self.contrasts = Contrasts(self.config, predictor.memory.width, self.stream, len(self.table.host))
 
-    def prepare(self, asked: slice, random: np.random.Generator) -> Pooled:
-        memory_by_row = self.table.states[self.table.scratch :]
-        return self.contrasts.pool(memory_by_row, self.contrasts.sample(self.targets[asked], random))
+    def draw(self, asked: slice, random: np.random.Generator) -> Drawn:
+        return self.contrasts.draw(self.contrasts.sample(self.targets[asked], random), self.predictor.device)
 
-    def loss(self, view: View, loss_inputs: Pooled) -> Tensor:
+    def prepare(self, drawn: Drawn) -> Pooled:
+        return self.contrasts.pool(self.table.states[self.table.scratch :], drawn)
+
+    def loss_of(self, view: View, loss_inputs: Pooled) -> Tensor:
         enhanced, nodes_a_query = self.predictor.links.enhanced(view), view.states.shape[1]
         sources = enhanced.embedding[::nodes_a_query]
         return link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, loss_inputs)
@@ -79,7 +83,7 @@ class Pretraining(LinkObjective[Pooled]):
         return Checkpoints(memory, np.full(len(memory), self.stream.time[-1]))
 
 
-class FineTuning(LinkObjective[None]):
+class FineTuning(LinkObjective[Tensor | None]):
     """The link loss, on EIE-enhanced embeddings."""
 
     stage = "fine-tuning"
@@ -101,26 +105,28 @@ class FineTuning(LinkObjective[None]):
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
-        self.steps_taken = epoch * self.steps_an_epoch
-        self.tabulated: Tensor | None = None
+        self.steps_before = epoch * self.steps_an_epoch
 
-    def prepare(self, asked: slice, random: np.random.Generator) -> None:
-        return None
+    def steps(self, random: np.random.Generator) -> Iterator[Step[Batch[Tensor | None]]]:
+        """Fusing costs as much as all else in a step. So once it has learned, a batch brings EI from a table."""
+        tabulated = None
+        for taken, step in enumerate(super().steps(random), self.steps_before + 1):
+            if taken > self.fusion_steps and tabulated is None:
+                tabulated = self.checkpoints.all_fused(self.predictor.links)
+            fused = None if tabulated is None else tabulated.index_select(0, step.batch.view.known.flatten())
+            yield Step(step.batch._replace(loss_inputs=fused), step.examples)
 
-    def loss(self, view: View, loss_inputs: None) -> Tensor:
-        enhanced = self.predictor.links.enhanced(view, self._fused(view.known.flatten()))
-        return link_loss(self.predictor.link(view, enhanced))
+    def loss_of(self, view: View, loss_inputs: Tensor | None) -> Tensor:
+        fused = self._fuse(view.known.flatten()) if loss_inputs is None else loss_inputs
+        return link_loss(self.predictor.link(view, self.predictor.links.enhanced(view, fused)))
 
-    def _fused(self, known: Tensor) -> Tensor | None:
-        """EI for these nodes. Fusing costs as much as all else in a step, so it is tabulated once it has learned."""
-        self.steps_taken += 1
-        if self.steps_taken <= self.fusion_steps:
-            distinct, inverse = known.unique(return_inverse=True)
-            fused = self.checkpoints.fused(self.predictor.links, distinct)
-            return None if fused is None else fused.index_select(0, inverse)
-        if self.tabulated is None:
-            self.tabulated = self.checkpoints.all_fused(self.predictor.links)
-        return None if self.tabulated is None else self.tabulated.index_select(0, known)
+    def _fuse(self, known: Tensor) -> Tensor | None:
+        """EI for these nodes. On a GPU, finding the distinct ones would cost more than it saves."""
+        if not known.is_cpu:
+            return self.checkpoints.fused(self.predictor.links, known)
+        distinct, inverse = known.unique(return_inverse=True)
+        fused = self.checkpoints.fused(self.predictor.links, distinct)
+        return None if fused is None else fused.index_select(0, inverse)
 
     def validate(self) -> float | None:
         del self.table  # Validation makes its own, and a large graph has no room for two.

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -13,9 +12,10 @@ from model.predictor import Predictor
 from model.tasks.ranker import Ranker
 from model.training.callbacks import TrainingCallback
 from model.training.ranking_lists import LEFT_OUT, RANDOM, ListMaker, RankingLists
-from model.training.ranks import Step, my_share
+from model.training.ranks import my_share
 from model.training.taste import fit_taste
-from model.training.trainer import Objective, Trainer
+from model.training.trainer import Objective, Step, Trainer
+from model.uploads import upload
 
 EPOCHS, RATE, LISTS_A_STEP = 2, 4e-3, 32
 FEWEST_STEPS, MOST_EPOCHS = 300, 6  # A small log gets more epochs.
@@ -42,17 +42,21 @@ def ranking_loss(logits: Tensor, lists: RankingLists) -> Tensor:
     return softmax_loss(weighted, is_listed) + among_unmet + SCORE_WEIGHT * against_random
 
 
-class Ranking(Objective):
+class Ranking(Objective[RankingLists]):
     stage = "ranking"
 
     def __init__(self, ranker: Ranker, lists: RankingLists) -> None:
         self.ranker, self.lists, self.size, self.carried = ranker, lists, len(lists.inputs), {}
 
-    def losses(self, random: np.random.Generator) -> Iterator[Step]:
-        for batch in torch.from_numpy(random.permutation(self.size)).split(LISTS_A_STEP):
+    def steps(self, random: np.random.Generator) -> Iterator[Step[RankingLists]]:
+        device = self.ranker.trust.device
+        lists = RankingLists(*(part.to(device) for part in self.lists))
+        for batch in upload(random.permutation(self.size), device).split(LISTS_A_STEP):
             mine = batch[my_share(slice(0, len(batch)))]
-            lists = RankingLists(*(part[mine].to(self.ranker.trust.device) for part in self.lists))
-            yield Step(ranking_loss(self.ranker(lists.inputs.float()).float(), lists), len(batch))
+            yield Step(RankingLists(*(part[mine] for part in lists)), len(batch))
+
+    def loss(self, batch: RankingLists) -> Tensor:
+        return ranking_loss(self.ranker(batch.inputs.float()).float(), batch)
 
 
 def train_ranker(predictor: Predictor, events: Events, targets: Array, pool: Array, callback: TrainingCallback) -> None:

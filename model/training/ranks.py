@@ -3,18 +3,13 @@
 Every rank walks the whole stream, so that its memory is exact, and takes its share of each step's queries.
 """
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch.distributed as distributed
 from torch import Tensor, nn
 
 T = TypeVar("T")
-
-
-class Step(NamedTuple):
-    loss: Tensor
-    examples: int  # that all ranks together took for it
 
 
 def rank_count() -> int:
@@ -36,18 +31,17 @@ def agreed(value: T) -> T:
     return values[0]
 
 
-class _Stepper(nn.Module):
-    def __init__(self, parameters: list[nn.Parameter]) -> None:
+class _Loss(nn.Module):
+    def __init__(self, loss: Callable[[Any], Tensor], parameters: list[nn.Parameter]) -> None:
         super().__init__()
-        self.trained = nn.ParameterList(parameters)
+        self.loss, self.trained = loss, nn.ParameterList(parameters)
 
-    def forward(self, losses: Iterator[Step]) -> Step | None:
-        return next(losses, None)
+    def forward(self, batch: Any) -> Tensor:
+        return self.loss(batch)
 
 
-def stepper(parameters: list[nn.Parameter]) -> Callable[[Iterator[Step]], Step | None]:
-    """Takes the next loss in such a way that its backward pass averages gradients over the ranks."""
-    module = _Stepper(parameters)
+def over_ranks(loss: Callable[[Any], Tensor], parameters: list[nn.Parameter]) -> Callable[[Any], Tensor]:
+    """The same loss, with a backward pass that averages the gradients over the ranks."""
     if distributed.is_initialized():
-        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
-    return module
+        return nn.parallel.DistributedDataParallel(_Loss(loss, parameters), find_unused_parameters=True)
+    return loss

@@ -1,13 +1,14 @@
 """The base of the objectives that train memory itself, and so must walk the events in order.
 
-One training step goes like this. A helper thread runs `advance` over the next window of events, with no gradients, and
-gets a view for the window's queries. The main thread takes each viewed node's last memory step again, with gradients,
-and computes the loss from that.
+One training step goes like this. The sweep and the samplers, which need no weights, run ahead on the host's cores. A
+helper thread runs `advance` over the next window of events, with no gradients, and gets a view for the window's
+queries. The main thread takes each viewed node's last memory step again, with gradients, and computes the loss from
+that.
 """
 
 import copy
 from collections.abc import Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -18,11 +19,13 @@ from model.events import Events
 from model.predictor import Predictor
 from model.state.advance import advance
 from model.state.last_steps import LastSteps, redo
-from model.state.replay import apply, prefetched
-from model.state.stream import Queries, windows
+from model.state.replay import apply
+from model.state.stream import Queries, Window, windows
+from model.state.sweeping import Swept, sweep_windows
 from model.state.view import View
-from model.training.ranks import Step, my_share
-from model.training.trainer import Objective
+from model.threads import in_lanes, lane_count, prefetched
+from model.training.ranks import my_share
+from model.training.trainer import Objective, Step
 
 LossInputs = TypeVar("LossInputs")
 
@@ -34,10 +37,9 @@ class Batch(NamedTuple, Generic[LossInputs]):
     view: View
     last_steps: list[Tensor]  # the inputs of the step that made each state in the view
     loss_inputs: LossInputs
-    examples: int  # on all ranks together
 
 
-class StreamObjective(Objective, Generic[LossInputs]):
+class StreamObjective(Objective[Batch[LossInputs]]):
     """A subclass says which queries to ask among the events, and what their loss is."""
 
     fewest_steps = 80  # in an epoch
@@ -53,11 +55,14 @@ class StreamObjective(Objective, Generic[LossInputs]):
         """All the queries of one epoch."""
         raise NotImplementedError
 
-    def prepare(self, asked: slice, random: np.random.Generator) -> LossInputs:
-        """Gather what else the loss of these queries needs. It runs before their window's events are applied."""
-        raise NotImplementedError
+    def draw(self, asked: slice, random: np.random.Generator) -> Any:
+        """Gather what else the loss of these queries needs. It may run early, in any thread."""
 
-    def loss(self, view: View, loss_inputs: LossInputs) -> Tensor:
+    def prepare(self, drawn: Any) -> LossInputs:
+        """Complete that from memory, as it is before their window's events."""
+        return drawn
+
+    def loss_of(self, view: View, loss_inputs: LossInputs) -> Tensor:
         raise NotImplementedError
 
     @property
@@ -72,27 +77,33 @@ class StreamObjective(Objective, Generic[LossInputs]):
         self.table.admit(self.keys)
         apply(self.table, self.stream.cut(slice(self.start)))
 
-    def losses(self, random: np.random.Generator) -> Iterator[Step]:
+    def steps(self, random: np.random.Generator) -> Iterator[Step[Batch[LossInputs]]]:
         # Batches are made one step ahead of the optimiser, and so under a copy of the weights that is one step old.
-        memory, lagging = self.predictor.memory, copy.deepcopy(self.predictor.memory).eval()
+        lagging = copy.deepcopy(self.predictor.memory).eval()
         self.table.dynamics = self.table.dynamics._replace(memory=lagging)
+        old, new = ([part.detach() for part in each.parameters()] for each in (lagging, self.predictor.memory))
 
-        @torch.no_grad()
-        def sync_weights() -> None:
-            for old, new in zip(lagging.parameters(), memory.parameters(), strict=True):
-                old.copy_(new)
-
-        for view, last_steps, loss_inputs, examples in prefetched(self._batches(random), sync_weights):
-            with_gradients = view._replace(states=redo(memory, view.states, last_steps))
-            yield Step(self.loss(with_gradients, loss_inputs), examples)
-
-    def _batches(self, random: np.random.Generator) -> Iterator[Batch[LossInputs]]:
-        queries, last_steps = self.queries(random), LastSteps(len(self.table.states))
+        queries = self.queries(random)
         queries = queries._replace(after=queries.after - self.start)
         events = self.stream.cut(slice(self.start, None), self.stream.label_changes)
-        for window in windows(events, queries, self.table.window, self.batch_size):
-            mine = my_share(window.asked)
-            loss_inputs = self.prepare(mine, random)
-            my_queries = window.queries.cut(my_share(slice(0, len(window.queries.time))))
-            if view := advance(self.table, window.events, my_queries, last_steps):
-                yield Batch(view, last_steps.recalled, loss_inputs, len(window.queries.time))
+        parts = list(windows(events, queries, self.table.window, self.batch_size))
+        mine = [part._replace(queries=part.queries.cut(my_share(slice(0, len(part.queries.time))))) for part in parts]
+        seed = int(random.integers(2**63))
+
+        def draw(part: Window) -> Any:
+            return self.draw(my_share(part.asked), np.random.default_rng([seed, part.asked.start]))
+
+        drawn = in_lanes([draw] * lane_count(self.predictor.device), parts)
+        sweeps = zip(parts, drawn, sweep_windows(self.table, events, mine), strict=True)
+        return prefetched(self._advance(sweeps), lambda: torch._foreach_copy_(old, new))
+
+    def _advance(self, sweeps: Iterator[tuple[Window, Any, Swept]]) -> Iterator[Step[Batch[LossInputs]]]:
+        last_steps = LastSteps(len(self.table.states))
+        for part, drawn, swept in sweeps:
+            loss_inputs = self.prepare(drawn)
+            if view := advance(self.table, swept, last_steps):
+                yield Step(Batch(view, last_steps.recalled, loss_inputs), len(part.queries.time))
+
+    def loss(self, batch: Batch[LossInputs]) -> Tensor:
+        states = redo(self.predictor.memory, batch.view.states, batch.last_steps)
+        return self.loss_of(batch.view._replace(states=states), batch.loss_inputs)

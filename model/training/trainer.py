@@ -1,8 +1,10 @@
 """The one training loop."""
 
+import functools
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,14 +14,22 @@ from model.errors import TrainingError
 from model.precision import low_precision
 from model.predictor import Predictor
 from model.training.callbacks import Progress, TrainingCallback
-from model.training.ranks import Step, agreed, stepper
+from model.training.graphs import Graphed
+from model.training.ranks import agreed, over_ranks, rank_count
 from model.training.resuming import SavedEpoch, TrainingLog
+
+Batch = TypeVar("Batch")
 
 WARM_UP = 0.1
 REPORT_EVERY = 0.25  # seconds; reading the loss waits for the GPU, so it is not done at every step
 
 
-class Objective:
+class Step(NamedTuple, Generic[Batch]):
+    batch: Batch
+    examples: int  # that all ranks together take for it
+
+
+class Objective(Generic[Batch]):
     """What a Trainer minimises."""
 
     stage: str
@@ -30,8 +40,12 @@ class Objective:
     def start_epoch(self, epoch: int) -> None:
         """Prepare any state, under frozen weights."""
 
-    def losses(self, random: np.random.Generator) -> Iterator[Step]:
-        """Yield the loss of each batch in one epoch."""
+    def steps(self, random: np.random.Generator) -> Iterator[Step[Batch]]:
+        """Yield the batches of one epoch."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        """A GPU replays this as a graph, so all that differs between steps must be a tensor in the batch."""
         raise NotImplementedError
 
     def end_epoch(self) -> None:
@@ -53,7 +67,7 @@ class Trainer:
     def __init__(
         self,
         predictor: Predictor,
-        objective: Objective,
+        objective: Objective[Any],
         parameters: Iterable[nn.Parameter],
         epochs: int,
         rate: float,
@@ -61,8 +75,14 @@ class Trainer:
     ) -> None:
         self.predictor, self.objective, self.parameters = predictor, objective, list(parameters)
         self.epochs, self.rate, self.callback, self.config = epochs, rate, callback, predictor.config.trainer
+        self.is_graphed = predictor.device.type == "cuda" and rank_count() == 1
         self.optimiser = torch.optim.AdamW(
-            self.parameters, rate, betas=(0.9, 0.98), weight_decay=self.config.weight_decay, fused=True
+            self.parameters,
+            torch.tensor(rate, device=predictor.device),
+            betas=(0.9, 0.98),
+            weight_decay=self.config.weight_decay,
+            capturable=self.is_graphed,
+            fused=True,
         )
         self.log = TrainingLog()
         self.best: dict[str, Tensor] = {}
@@ -74,37 +94,34 @@ class Trainer:
         elif may_keep_start:
             self._validate()
         self.began, self.first_epoch = time.perf_counter(), len(self.log.losses)
-        self.next_step = stepper(self.parameters)
+        optimise = functools.partial(self._optimise, over_ranks(self.objective.loss, self.parameters))
+        take_step = Graphed(optimise) if self.is_graphed else optimise
         for epoch in range(self.first_epoch, self.epochs):
             if self.log.epochs_since_best >= self.config.patience:
                 break
-            self._train_epoch(epoch)
+            self._train_epoch(epoch, take_step)
             self.objective.end_epoch()
             self._validate()
             self.callback.save_epoch(self.objective.stage, self._serialise)
         if self.best:
             self.predictor.load_state_dict(self.best)
-        del self.next_step
         self.predictor.eval()
         return self.log
 
-    def _train_epoch(self, epoch: int) -> None:
+    def _train_epoch(self, epoch: int, take_step: Callable[[Any], Tensor]) -> None:
         predictor, objective = self.predictor, self.objective
         predictor.eval()
         objective.start_epoch(epoch)
         predictor.train()
         random = np.random.default_rng([self.config.seed, epoch, *objective.stage.encode()])
         torch.manual_seed(random.integers(2**31))
-        losses, total, seen = objective.losses(random), torch.zeros((), device=predictor.device), 0
+        total, seen = torch.zeros((), device=predictor.device), 0
         started = reported = time.perf_counter()
-        while True:
-            with low_precision(predictor.device):
-                step = self.next_step(losses)  # This runs the forward pass, since `losses` is a generator.
-            if step is None:
-                break
-            self._optimise(step.loss, done=(epoch + (seen + step.examples / 2) / objective.size) / self.epochs)
-            total += step.loss.detach() * step.examples
-            seen += step.examples
+        for batch, examples in objective.steps(random):
+            done = (epoch + (seen + examples / 2) / objective.size) / self.epochs
+            self.optimiser.param_groups[0]["lr"].fill_(self.rate * one_cycle(done))
+            total.add_(take_step(batch), alpha=examples)
+            seen += examples
             if time.perf_counter() > reported + REPORT_EVERY:
                 self._report(epoch, seen / objective.size, total / seen)
                 reported = time.perf_counter()
@@ -112,12 +129,14 @@ class Trainer:
         self.log.examples += seen
         self.log.seconds += time.perf_counter() - started
 
-    def _optimise(self, loss: Tensor, done: float) -> None:
-        self.optimiser.param_groups[0]["lr"] = self.rate * one_cycle(done)
+    def _optimise(self, loss_of: Callable[[Any], Tensor], batch: Any) -> Tensor:
+        with low_precision(self.predictor.device):
+            loss = loss_of(batch)
         loss.backward()
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
         self.optimiser.step()
         self.optimiser.zero_grad()
+        return loss.detach()
 
     def _report(self, epoch: int, share: float, mean_loss: Tensor) -> float:
         stage, loss, epochs_done = self.objective.stage, float(mean_loss), epoch + share

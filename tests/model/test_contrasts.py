@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from model.config import PretrainConfig
 from model.evaluation.negatives import other_destinations
 from model.pretrain.adjacency import index_events
-from model.pretrain.contrasts import Contrasts, other_nodes, readout
+from model.pretrain.contrasts import Contrasts, other_nodes
+from model.pretrain.readouts import bags_of, readout
 from model.pretrain.samplers import CHRONOLOGICAL, NEWEST, REVERSE, sample_subgraphs
 from model.state.stream import Stream
 from model.training.links import link_loss
@@ -95,7 +96,8 @@ def test_readouts_pool_the_real_nodes(rows):
     }
     for kind, pool in pools.items():
         torch.testing.assert_close(
-            readout(states, subgraphs, kind), torch.stack([pool(states[nodes]) for nodes in each(subgraphs)])
+            readout(states, bags_of(subgraphs, kind, states.device), kind),
+            torch.stack([pool(states[nodes]) for nodes in each(subgraphs)]),
         )
 
 
@@ -113,7 +115,7 @@ def test_the_contrast_loss_is_equations_11_14_and_17(rows, beta):
     )
     samples = contrasts.sample(np.arange(len(rows)), np.random.default_rng(0))
     anchors = [e for e in range(len(rows)) if earlier(stream, stream.ends[e, 0], stream.time[e])]
-    assert samples.anchors.tolist() == anchors
+    assert np.flatnonzero(samples.is_anchor).tolist() == anchors
 
     def hinge(e, near, far):
         return max(
@@ -123,11 +125,12 @@ def test_the_contrast_loss_is_equations_11_14_and_17(rows, beta):
         )
 
     expected, own = 0, each(samples.own)
-    for at, e in enumerate(anchors):
-        expected += (1 - beta) * hinge(e, each(samples.recent)[at], each(samples.agelong)[at]) / len(anchors)
+    for e in anchors:
+        expected += (1 - beta) * hinge(e, each(samples.recent)[e], each(samples.agelong)[e]) / len(anchors)
         if len(set(stream.ends[anchors, 0])) > 1:
-            expected += beta * hinge(e, own[at], own[samples.others[at]]) / len(anchors)
-    assert float(contrasts.loss(sources, contrasts.pool(states, samples))) == pytest.approx(expected, abs=1e-4)
+            expected += beta * hinge(e, own[e], own[samples.others[e]]) / len(anchors)
+    pooled = contrasts.pool(states, contrasts.draw(samples, states.device))
+    assert float(contrasts.loss(sources, pooled)) == pytest.approx(expected, abs=1e-4)
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=30).filter(lambda roots: len(set(roots)) > 1))

@@ -24,8 +24,6 @@ class OneDevice(TorchFunctionMode):
         flat = [part for each in arguments for part in (each if isinstance(each, list | tuple) else [each])]
         devices = {part.device for part in flat if isinstance(part, torch.Tensor) and part.ndim}
         assert len(devices) <= 1, f"{function} mixes {devices}"
-        if getattr(function, "__name__", "") == "unique":  # its size depends on values, which meta tensors lack
-            return arguments[0].flatten(), arguments[0]
         return function(*arguments, **options or {})
 
 
@@ -55,7 +53,7 @@ def test_every_objective_keeps_its_tensors_on_the_models_device(settings, monkey
         )
         for objective in [*objectives, HeadTuning(task, checkpoints, viewed, viewed)]:
             objective.start_epoch(0)
-            for loss, _ in objective.losses(np.random.default_rng(0)):
-                loss.backward()
+            for batch, _ in objective.steps(np.random.default_rng(0)):
+                objective.loss(batch).backward()
         checkpoints.freeze(predictor.links)
     assert predictor.memory.timing.weight.grad.device == task.head.out.weight.grad.device == META

@@ -9,11 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from model.backbone.gru_chain import gru_chain
+from model.config import Config
+from model.evaluation.splits import PAPER_SHARES
 from model.events import SECOND, Events
+from model.files import dump_model
 from model.state.advance import advance
 from model.state.last_steps import LastSteps, redo
 from model.state.replay import replay
-from tests.model.graphs import events_of, keys, score, table_after, triples, untrained, view_of
+from model.state.stream import windows
+from model.state.sweeping import sweep_windows
+from model.training.pipeline import train
+from tests.deployments import QUICK
+from tests.model.graphs import SHOP, events_of, keys, score, table_after, triples, untrained, view_of
 
 VARIANTS = [
     {},
@@ -105,7 +112,8 @@ def test_the_step_taken_again_with_gradients_gives_the_stored_state(settings):
     stream = table.stream(events_of([(a % 5, a * a % 7, 30) for a in range(60)]))
     last_steps = LastSteps(len(table.states))
     for part in (stream.cut(slice(30)), stream.cut(slice(30, None))):
-        view = advance(table, part, part.queries_before(part.ends, part.time), last_steps)
+        whole = list(windows(part, part.queries_before(part.ends, part.time), table.window, 30))
+        view = advance(table, *sweep_windows(table, part, whole), last_steps)
         again = redo(predictor.memory, view.states, last_steps.recalled)
         torch.testing.assert_close(again, view.states, atol=1e-5, rtol=0)
     again.sum().backward()
@@ -188,3 +196,17 @@ def test_a_huge_feature_leaves_memory_finite():
     events = events_of([("a", "b", 1)] * 2)
     events.numbers["amount"][:] = [1e300, -1.7e308]
     assert np.isfinite(table_after(untrained(), events).records()["memory"]).all()
+
+
+def test_training_gives_the_same_model_on_any_number_of_lanes(monkeypatch):
+    def trained_on(lanes):
+        for module in ("model.state.sweeping", "model.training.streaming"):
+            monkeypatch.setattr(f"{module}.lane_count", lambda device: lanes)
+        settings = {"batch_size": 20, "label_inputs": True, "class_encoder": True, "finetune_epochs": 1}
+        return train(SHOP, Config.of(**QUICK | settings), PAPER_SHARES)
+
+    monkeypatch.setattr("model.state.replay.NODES_AT_ONCE", 50)
+    one, three = trained_on(1), trained_on(3)
+    assert dump_model(one.predictor) == dump_model(three.predictor)
+    assert one.report["link"] == three.report["link"]
+    assert one.state.dump_snapshot(one.state.keys()) == three.state.dump_snapshot(one.state.keys())

@@ -23,7 +23,7 @@ from model.training import ranking_lists
 from model.training.pipeline import train
 from model.training.trust import TRUSTS, _best
 from model.weighted import first_distinct, heaviest, is_among
-from tests.deployments import QUICK
+from tests.deployments import QUICK, trusted_ranker
 
 CLUBS = dataset(clubs(6000))
 
@@ -35,7 +35,8 @@ def run(log=CLUBS, shares=PAPER_SHARES, serving=None, source=None, **settings):
 
 @functools.cache
 def for_serving():
-    return run(shares=None)
+    with trusted_ranker():
+        return run(shares=None)
 
 
 def taste_inputs(state, source, *candidates):
