@@ -46,7 +46,7 @@ class Settings(BaseSettings):
     retrain_on_drift: Annotated[float, Field(gt=1, allow_inf_nan=False)] | None = None
     snapshot_after_events: Annotated[int, Field(ge=1)] = 200_000
     cached_nodes: Annotated[int, Field(ge=1)] = 200_000
-    trainer_ranks: Annotated[int, Field(ge=0)] = 0
+    trainer_ranks: Annotated[int, Field(ge=0)] = 1
     max_stale_seconds: Annotated[float, Field(gt=0)] = 30
     root_path: Annotated[str, BeforeValidator(_as_prefix), Field(pattern=r"^(/[\w.~-]+)*$")] = ""
     keep_alive_seconds: Annotated[int, Field(ge=1)] = 75

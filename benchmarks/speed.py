@@ -1,6 +1,6 @@
 """Times every interface, beside its peer where it has one.
 
-python -m benchmarks.speed --data FOLDER [--write] [training] [race] [serving] [commands] [growth] [parts]
+python -m benchmarks.speed --data FOLDER [--write] [training] [race] [serving] [decisions] [commands] [growth] ...
 """
 
 import argparse
@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from benchmarks import catalogue, growth, parts, servers, serving
+from benchmarks import catalogue, decisions, growth, parts, servers, serving
 from benchmarks.pages import publish
 from benchmarks.processes import ADMIN_KEY, Api, cpdg
 from benchmarks.skewed import skewed, write_skewed
@@ -139,6 +139,7 @@ PARTS = {
     "training": training,
     "race": racing,
     "serving": endpoints,
+    "decisions": decisions.rows,
     "commands": commands,
     "growth": lambda _: growth.rows(),
     "catalogue": lambda _: catalogue.rows(),

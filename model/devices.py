@@ -11,7 +11,10 @@ import torch
 
 from model.config import Config
 from model.errors import TrainingError
-from model.nvidia import has_driver
+
+
+def has_driver() -> bool:
+    return Path("/dev/nvidiactl").exists()
 
 
 def usable_gpus() -> int:
@@ -47,12 +50,10 @@ def runs_triton(device: torch.device) -> bool:
     return bool(has_tools) and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
-def ranks_for(device: str, wanted: int) -> int:
-    """How many ranks to start: one for each GPU, unless a number is wanted. Ranks on the CPU are not limited."""
+def check_ranks(device: str, wanted: int) -> None:
+    """Each rank needs a GPU of its own. Ranks on the CPU are not limited."""
     gpus = usable_gpus() if device != "cpu" else 0
     if 0 < gpus < wanted:
         raise TrainingError(
-            f"CPDG_TRAINER_RANKS is {wanted}, but this machine has {gpus} usable GPU{'s' * (gpus > 1)}: "
-            "lower it, or leave it unset for one rank on each"
+            f"CPDG_TRAINER_RANKS is {wanted}, but this machine has {gpus} usable GPU{'s' * (gpus > 1)}: lower it"
         )
-    return wanted or max(gpus, 1)

@@ -126,11 +126,15 @@ class FeatureEncoder:
         return _numbers(events, name, read_plain if self.plain_numbers_only else read_number)
 
     def decode(self, encoded: Array, column: int) -> tuple[str, float | None]:
-        """The feature that a column belongs to, and its value in one encoded row if that is a number."""
+        """The feature that a column belongs to, and its value in one encoded row if that is a number.
+
+        A number that was cut off at the limit comes back as infinite.
+        """
         at = 0
         for name, (centre, spread, optional) in self.numbers.items():
             if column <= at + optional:
-                return name, None if optional and encoded[at + 1] else centre + spread * math.sinh(encoded[at])
+                scaled = math.sinh(encoded[at]) if abs(encoded[at]) < LIMIT else math.copysign(math.inf, encoded[at])
+                return name, None if optional and encoded[at + 1] else centre + spread * scaled
             at += 1 + optional
         ends = at + np.cumsum([len(hashes) + 1 for hashes in self.texts.values()])
         return list(self.texts)[np.searchsorted(ends, column, "right")], None

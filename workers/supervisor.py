@@ -19,7 +19,6 @@ from app.sql.database import Database
 from app.sql.leases import Lease, LeaseLostError
 from app.storage import Storage
 from model.errors import TrainingError
-from model.nvidia import has_driver
 
 POLL_SECONDS = 0.2
 STANDARD_ERROR = 2
@@ -32,11 +31,12 @@ log = structlog.get_logger()
 
 
 def _ranks(settings: Settings, job: jobs.Job) -> int:
-    if not settings.trainer_ranks and not has_driver():
+    if settings.trainer_ranks <= 1:
         return 1
-    from model.devices import ranks_for
+    from model.devices import check_ranks
 
-    return ranks_for(job.request["config"]["device"], settings.trainer_ranks)
+    check_ranks(job.request["config"]["device"], settings.trainer_ranks)
+    return settings.trainer_ranks
 
 
 def _command(settings: Settings, job: jobs.Job, lease: Lease) -> list[str]:

@@ -41,22 +41,21 @@ async def classify_events(
 ) -> list[WhatIf]:
     """Each is classified as if it alone had happened. With `is_list`, a refusal says which one it is about."""
     state, ids, arrival = queries.state, queries.state.head.ids, now()
+    names, ends = [], 1 if state.head.no_dst else 2
     for at, each in enumerate(written):
         with _about(at, is_list):
-            check_destination(each.get("dst"), state.head)
-    ends = [await read_ids(state, "src", [each["src"] for each in written])]
-    if destinations := [dst for each in written if (dst := each.get("dst")) is not None]:
-        ends.append(await read_ids(state, "dst", destinations))
-    names = list(zip(*ends, strict=True))
+            check_destination(dst := each.get("dst"), state.head)
+            source = await read_ids(state, "src", [each["src"]])
+            names.append(source if dst is None else source + await read_ids(state, "dst", [dst]))
     events = [Event(src=src, dst=next(iter(dst), None)) for src, *dst in names]
-    keys = node_keys(name for event in events for name in ids.ends(event)[: len(ends)])
+    keys = node_keys(name for event in events for name in ids.ends(event)[:ends])
 
     async with state.holding(keys) as build:
         task, expected = build.model.task(task_name), Expected.of(build.model)
         roles, afterwards = build.graph.roles(state.unless_erased(keys)).reshape(len(events), -1).tolist(), []
         for at, (event, each) in enumerate(zip(events, written, strict=True)):
             with _about(at, is_list):
-                check_meetings(build.model, ids, names[at], roles[at], len(ends))
+                check_meetings(build.model, ids, names[at], roles[at], ends)
                 check_subjects(task, ids, [event["src"]], [roles[at][0] | SOURCE])
                 event["features"] = expected.read(each.get("features") or {})
                 happens = event["time"] = _time_of(each, build, arrival)

@@ -35,7 +35,7 @@ INPUTS = [
         "novelty",
         "how often its recent events were with a new partner",
         unit=Unit("share", 4),
-        says="$value of $it's recent events were with a new partner",
+        says="$it has lately met new partners at a running rate of $value",
     ),
     Input(
         "last_as_source",
@@ -52,6 +52,7 @@ INPUTS = [
         {"newest": "newest", "second": "second newest"},
         unit=GAP,
         says="$it's {} event came $value after the one before",
+        says_of_zero="$it has no gap before its {} event",
     ),
     Input(
         "age_of",

@@ -64,6 +64,8 @@ INPUTS: list[Input | Group] = [
 
 
 def note_label(state: Struct, change: Struct) -> None:
+    if change.counted_class >= COUNTED_CLASSES:
+        return
     which = change.counted_class, change.role
     if change.change > 0:
         state.last[which] = max(change.time, state.last[which])

@@ -16,7 +16,7 @@ from model.inputs import registry
 from model.inputs.block import InputBlock
 from model.inputs.dispatch import CALLS, CLASS, KINDS, NODE, PAIR, compile_block, readers_of
 from model.inputs.history import HISTORY
-from model.inputs.wording import Meaning
+from model.inputs.wording import PARTNER, Meaning
 
 # A block that belongs to one task is listed as in label_counts:fraud, and one of a feature as in amounts@price.
 LISTED = re.compile(r"(?P<block>\w+)(:(?P<task>.*)|@(?P<feature>.*))?", re.S)
@@ -95,9 +95,18 @@ class InputLayout:
         """The shared blocks that pre-trained weights depend on."""
         return [placed.name for placed in self.blocks if placed.inputs(NODE) or placed.inputs(PAIR)]
 
-    def class_inputs_for(self, task: str) -> list[str]:
-        """A classifier reads the shared blocks and its own, and never another task's."""
-        return [name for placed in self.blocks if placed.task in (None, task) for name in placed.inputs(CLASS)]
+    def class_inputs_for(self, task: str, *, has_partners: bool) -> list[str]:
+        """A classifier reads the shared blocks and its own, and never another task's.
+
+        In a log with no destinations a node is its own partner, so the inputs about partners would only mislead.
+        """
+        return [
+            name
+            for placed in self.blocks
+            if placed.task in (None, task)
+            for name, meaning in placed.inputs(CLASS).items()
+            if has_partners or (meaning.about != PARTNER and placed.name != "partners")
+        ]
 
     def counts_labels_of(self, task: str) -> list[int]:
         """The numbers of the blocks that take this task's labels."""

@@ -9,13 +9,14 @@ from model.inputs.history import AS_SOURCE
 from model.inputs.wording import DAYS, SHARE
 
 WINDOWS = (3, 7, 14, 28, 56, 112)  # in days
-KEPT = 12
 THURSDAY = 3  # the day of the week on which 1970 began, counting from Monday
 
 STATE = np.dtype(
     [
-        ("days", "i4", KEPT),  # its newest visits, newest first, in days since 1970
-        ("first", "i4"),
+        ("was_active", "u1", WINDOWS[-1]),  # on the day of its newest visit, and on each day before that
+        ("first", "i4"),  # in days since 1970
+        ("last", "i4"),
+        ("last_gap", "f4"),
         ("count", "f4"),
         ("longest_gap", "f4"),
         ("squared_gaps", "f4"),
@@ -74,16 +75,16 @@ def note(state: Struct, node: Struct, partner: Struct, meeting: Meeting, clock: 
     if meeting.role != AS_SOURCE:
         return
     day = meeting.time // DAY
-    if not state.count or day > state.days[0]:
+    if not state.count or day > state.last:
         if state.count:
-            gap = day - state.days[0]
-            state.longest_gap = max(state.longest_gap, gap)
+            gap = day - state.last
+            state.last_gap, state.longest_gap = gap, max(state.longest_gap, gap)
             state.squared_gaps += gap * gap
+            for back in range(WINDOWS[-1] - 1, 0, -1):
+                state.was_active[back] = state.was_active[back - gap] if back >= gap else 0
         else:
             state.first = day
-        for back in range(KEPT - 1, 0, -1):
-            state.days[back] = state.days[back - 1]
-        state.days[0], state.count, state.events = day, state.count + 1, 0
+        state.was_active[0], state.last, state.count, state.events = 1, day, state.count + 1, 0
     state.events += 1
 
 
@@ -94,15 +95,15 @@ def read(states: Array, histories: Array, query: Query, clock: Struct, out: Arra
         return
     inputs.count, inputs.events = state.count, state.events
     inputs.events_a_day = histories[query.rows[0]].count_as[AS_SOURCE] / state.count
-    inputs.share = SHARE.scale * state.count / (1 + max(today, state.days[0]) - state.first)
-    for back in range(min(int(state.count), KEPT)):
-        for at in range(len(WINDOWS)):
-            inputs.within[at] += today - state.days[back] < WINDOWS[at]
+    inputs.share = SHARE.scale * state.count / (1 + max(today, state.last) - state.first)
+    idle = max(today - state.last, 0)
+    for at in range(len(WINDOWS)):
+        inputs.within[at] = state.was_active[: max(WINDOWS[at] - idle, 0)].sum()
     if state.count > 1:
-        usual = (state.days[0] - state.first) / (state.count - 1)
-        inputs.usual_gap, inputs.last_gap, inputs.longest_gap = usual, state.days[0] - state.days[1], state.longest_gap
+        usual = (state.last - state.first) / (state.count - 1)
+        inputs.usual_gap, inputs.last_gap, inputs.longest_gap = usual, state.last_gap, state.longest_gap
         inputs.irregularity = np.sqrt(max(state.squared_gaps / (state.count - 1) - usual * usual, 0)) / usual
-        inputs.overdue = max(today - state.days[0], 0) / usual
+        inputs.overdue = idle / usual
 
 
 BLOCK = InputBlock(name="visits", state=STATE, note=note, class_inputs=Reader(INPUTS, read), for_classes=True)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from model.description import TaskSpec
 from model.evaluation.comparison import compare
-from model.events import Array, Dataset
+from model.events import NOTHING, Array, Dataset, Events
 from model.inputs.layout import class_blocks
 from model.precision import join
 from model.predictor import Predictor
@@ -16,7 +17,8 @@ from model.pretrain.checkpoints import Checkpoints
 from model.state.view import View
 from model.tasks.classes.alerts import recent_cases, threshold_for
 from model.tasks.classes.calibration import minimise
-from model.tasks.classes.examples import RECENT, SPARE, TEST, TRAIN, VALIDATION, Examples, SplitTimes
+from model.tasks.classes.examples import FOREVER, RECENT, SPARE, TEST, TRAIN, VALIDATION, Examples, SplitTimes
+from model.tasks.classes.labels import standing
 from model.tasks.classes.report import alert_figures, class_report, rule_scores
 from model.tasks.classes.selection import choose_examples
 from model.training import boosting
@@ -29,10 +31,16 @@ MOST_EXAMPLES = {TRAIN: 60_000, VALIDATION: 40_000, TEST: 150_000, RECENT: 20_00
 MOST_FOR_TREES, MOST_TREE_INPUTS = 300_000, 60_000_000  # training examples, and those times their inputs
 HEAD_RATE = 2e-3
 LINEAR_PRIOR = 10.0  # the precision of a normal prior on the linear model's weights
-TREE_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
-TREES_LEEWAY = (
-    1.02  # on the validation loss. The trees will learn from the newest labels too, and the network will not.
-)
+TREE_SHARES = (0.99, 0.75, 0.5, 0.25, 0.0)  # Trees alone give many cases one score, which no threshold can part.
+# The trees' validation loss may be this many times the best, as only they go on to learn from the newest labels.
+TREES_LEEWAY = 1.02
+
+
+def _labelled(task: TaskSpec, data: Dataset, events: Events) -> Array:
+    """The nodes that have a class to alert on by the end of these events."""
+    labels = data.labels[(data.labels.task == task.labels_from) & (data.labels.time <= events.time[-1])]
+    labels = standing(labels, task.label_delay, FOREVER)
+    return labels.node[labels.value != task.classes[0]]
 
 
 class ClassTraining:
@@ -50,14 +58,16 @@ class ClassTraining:
         spec, examples = choose_examples(data, config, name, split)
         predictor.add_blocks(class_blocks(config, name, predictor.description.features))
         if config.network.traces or self.config.label_inputs:
-            spec = replace(spec, inputs=predictor.layout.class_inputs_for(name))
+            has_partners = bool((data.events.src != data.events.dst).any())
+            spec = replace(spec, inputs=predictor.layout.class_inputs_for(name, has_partners=has_partners))
         torch.manual_seed(seed)
         self.task = predictor.add_classifier(spec)
         predictor.eval()
 
         self.tested = examples.of_part(TEST).in_order()  # None of these is thinned.
         earlier = data.events.before(int(self.tested.time.min())) if split and len(self.tested.time) else data.events
-        examples = Examples.join([examples, recent_cases(spec, earlier, seed)]).in_order()
+        gone = NOTHING if self.config.churn or not self.config.label_horizon else _labelled(spec, data, earlier)
+        examples = Examples.join([examples, recent_cases(spec, earlier, gone, seed)]).in_order()
         number_of = {value: number for number, value in enumerate(spec.classes)}
         classes = np.array([number_of.get(value, LEFT_OUT) for value in examples.value.tolist()])
         self.left_out, count = int(np.sum(classes == LEFT_OUT)), len(spec.classes)

@@ -84,10 +84,14 @@ def test_from_an_empty_install_to_a_node_page_on_two_workers(deploy, page):
         expect(page.get_by_role("button", name="Roll back to v2")).to_be_enabled()
         expect(page.locator("#state")).to_have_text("serving v1")
         assert deployment.head().version == "v1"
+        api.client.post("/events", json=[event | {"time": END + 1} for event in events[:50]])
+        expect(page.locator(".watch")).to_contain_text("of 50; the budget is 1%")
+        expect(page.locator(".watch figure")).to_have_count(3)
         assert_plain_and_usable(page)
 
         enter(page, "Node id", "u1 ")
         expect(page.get_by_role("cell", name=MARKUP).first).to_be_visible()
+        expect(page.locator("#node")).to_contain_text(f"Effect on {MARKUP}")
         assert_plain_and_usable(page)
         page.locator(".graph a", has_text=MARKUP).locator("circle").click()
         expect(page.locator("#node")).to_contain_text("0 events as source and 1 as destination")

@@ -27,7 +27,6 @@ def old_driver(monkeypatch):
 def test_a_gpu_with_too_old_a_driver_is_named(deploy, old_driver):
     deployment = deploy()
     deployment.append(HISTORY[:300])
-    assert devices.ranks_for("auto", 0) == 1
     assert "580 or later" in deployment.train().metrics["speed"]["unused_gpu"]
     with pytest.raises(TrainingError, match="update the driver"):
         deployment.train(device="cuda")
@@ -37,7 +36,7 @@ def test_more_ranks_than_gpus_are_refused(deploy, monkeypatch):
     monkeypatch.setattr(devices, "usable_gpus", lambda: 1)
     with pytest.raises(TrainingError, match="CPDG_TRAINER_RANKS is 4, but this machine has 1 usable GPU:"):
         deploy(trainer_ranks=4).command("train")
-    assert devices.ranks_for("cpu", 4) == 4
+    devices.check_ranks("cpu", 4)
 
 
 def test_a_copy_of_a_model_packs_its_grus_weights_again(monkeypatch):

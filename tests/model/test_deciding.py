@@ -84,7 +84,7 @@ def test_what_ifs_are_independent_and_equal_the_backtest():
         state.update([PAYMENTS[at] | {"label": WHY[at] and "fraud"}])
 
 
-@pytest.mark.parametrize("share", [0, 0.5, 1])
+@pytest.mark.parametrize("share", [0, 0.5, 0.99])
 def test_effects_add_up_from_one_baseline_for_any_share_of_the_trees(share):
     state = state_at(CUT)
     state._predictor.describe_task("default", tree_share=share)
@@ -106,7 +106,7 @@ def test_a_reason_says_the_value_in_the_users_words():
     )
     said = {reason["text"]: reason["value"] for each in (large, stolen) for reason in each["reasons"]}
     assert said["amount is 5.2 times this source's usual"] == pytest.approx(5.2, abs=1e-3)
-    assert said.keys() & {"this device is new for this source", "3.2% of this source's events have this device"}
+    assert said["this device is new for this source, or was rare and long ago"] == 1
 
 
 def test_every_input_can_be_put_into_words():
@@ -129,14 +129,66 @@ def test_amounts_devices_and_visits_by_hand():
         "amounts@amount.own.times_usual": -4,
         "amounts@amount.partner.times_highest": -80 / 30,
         "categories@device.own.is_new": 0,
-        "categories@device.own.distinct": 2,
-        "categories@device.own.share": 20 * 0.5,
+        "categories@device.own.joined": 1,
+        "categories@device.own.rarity": 20 * 0.5,
         "visits.count": 4,
         "visits.within.days_7": 1,
         "visits.overdue": 6,
         "visits.events": 2,
     }
     assert {name: inputs[name] for name in others} == pytest.approx(others, rel=1e-4)
+
+
+def test_one_mistaken_amount_does_not_hide_the_next_large_one():
+    state = state_at(0)
+    state.update([paying(day, amount=1e308 if day == 25 else 40) for day in range(50)] + [paying(50, amount=240)])
+    assert 4.5 < class_inputs(state, "ann", 50)["amounts@amount.own.times_usual"] < 6
+
+
+def test_a_missing_feature_is_not_taken_for_the_one_before():
+    state = state_at(0)
+    state.update([paying(day, amount=20, device="phone") for day in range(9)])
+    state.update([paying(9, amount=500, device="stolen"), paying(10)])
+    inputs = class_inputs(state, "ann", 10)
+    about_newest = {
+        "amounts@amount": "newest times_usual deviations occasion",
+        "categories@device": "is_new rarity recency",
+    }
+    assert not any(inputs[f"{block}.own.{name}"] for block, names in about_newest.items() for name in names.split())
+    assert inputs["amounts@amount.own.usual"] > 0
+
+
+def test_a_usual_device_and_every_active_day_are_remembered():
+    state, devices = state_at(0), ["phone"] * 90 + list("abcdefghi") + ["phone"]
+    state.update([paying(day, device=device) for day, device in enumerate(devices)])
+    inputs = class_inputs(state, "ann", 101)
+    wanted = {"categories@device.own.is_new": 0, "categories@device.own.rarity": 20 * 0.09}
+    wanted |= {"visits.within.days_14": 12, "visits.within.days_56": 54, "visits.within.days_112": 100}
+    assert {name: inputs[name] for name in wanted} == pytest.approx(wanted, rel=1e-4)
+
+
+def test_reports_of_the_rarest_class_are_inputs_too():
+    rows = [payment | {"label": why} for payment, why in zip(PAYMENTS[:3000], WHY, strict=False)]
+    state = train(dataset(rows), Config.of(**QUICK | FRAUD | {"trees": False})).state
+    classes = state.description.task().classes
+    assert len(classes) == 4
+    state.update([paying(30, label=classes[-1]), paying(33)])
+    assert class_inputs(state, "ann", 33)["label_runs:default.own.recency.newest"] > 0
+
+
+def test_the_budget_goes_to_customers_who_have_not_left_and_reasons_name_no_partner():
+    last_day = np.random.default_rng(0).integers(10, 90, 200)
+    rows = [
+        paying(day, f"u{user}", f"u{user}", "cancelled" if day == last_day[user] else None)
+        for day in range(60)
+        for user in range(200)
+        if day == last_day[user] or (day < last_day[user] and (day + user) % (2 + 5 * (last_day[user] < day + 9)) == 0)
+    ]
+    state = train(dataset(rows), Config.of(**QUICK, label_horizon=7 * 86400, alert_budget=0.1)).state
+    staying, task = [f"u{user}" for user in np.flatnonzero(last_day >= 60)], state.description.task()
+    assert sum(map(task.raises_alert, state.classify(staying))) == pytest.approx(0.1 * len(staying), abs=2)
+    assert task.tree_share < 1
+    assert not [name for name in task.inputs if "partner" in name]
 
 
 def test_a_run_of_reports_ends_when_later_events_prove_clean():

@@ -85,6 +85,8 @@ def test_a_batch_of_what_ifs_gives_each_ones_own_answer_with_its_alert_and_reaso
             "/classify?task=fraud", json={"events": [LATER[0], LATER[1] | {"features": {"amount": "x"}}]}
         )
         assert (wrong.status_code, "events[1].features.amount" in wrong.text) == (422, True)
+        no_id = client.post("/classify?task=fraud", json={"events": [LATER[0], LATER[1] | {"src": "NULL"}]})
+        assert (no_id.status_code, "events[1].src" in no_id.text) == (422, True)
         assert client.post("/classify?task=fraud", json={"events": LATER[:1] * 1001}).status_code == 422
         assert client.get("/status").json()["events"] == len(PAST)
 

@@ -16,14 +16,19 @@ def event_cases(task: TaskSpec, events: Events, positions: Array) -> Cases:
     return Cases(events.src[positions], times, after)
 
 
-def recent_cases(task: TaskSpec, events: Events, seed: int) -> Examples:
-    """What the task would be asked at the end of these events. It needs no labels, so it need not wait for them."""
+def recent_cases(task: TaskSpec, events: Events, gone: Array, seed: int) -> Examples:
+    """What the task would be asked at the end of these events. It needs no labels, so it need not wait for them.
+
+    The nodes in `gone` have their class already, and take none of the budget.
+    """
     random = np.random.default_rng(seed)
     if task.on_events:
         newest = np.arange(len(events))[-max(FEWEST_EVENTS, int(NEWEST_SHARE * len(events))) :]
         node, time, after = event_cases(task, events, np.sort(random.permutation(newest)[:MOST_CASES]))
     else:
-        node = random.permutation(np.unique(events.src if task.learned_sources else events.dst))[:MOST_CASES]
+        everyone = np.unique(events.src if task.learned_sources else events.dst)
+        left = np.setdiff1d(everyone, gone)
+        node = random.permutation(left if len(left) else everyone)[:MOST_CASES]
         time, after = np.full(len(node), events.time[-1] + 1), np.full(len(node), len(events))
     value, part, event = (np.full(len(node), each) for each in (np.array(task.classes[0], object), RECENT, NO_EVENT))
     return Examples(node, time, after, value, part, event)

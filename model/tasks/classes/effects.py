@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -30,11 +29,9 @@ def effects_of(task: ClassTask, view: View, logits: Tensor) -> Effects:
     direction[queries, explained], direction[:, 0] = 1, -1
     weights, share, inputs = direction * task.calibration.scale, task.spec.tree_share, task.named_inputs(view)
 
-    of_inputs, of_embedding = np.zeros(inputs.shape), np.zeros(len(inputs))
-    if share < 1:
-        clamped = task.clamped(view)
-        parts = _network_effects(task.head, join([*task.enhanced(clamped)]), task.head_inputs(clamped), weights)
-        of_inputs, of_embedding = ((1 - share) * part.double().cpu().numpy() for part in parts)
+    clamped = task.clamped(view)
+    parts = _network_effects(task.head, join([*task.enhanced(clamped)]), task.head_inputs(clamped), weights)
+    of_inputs, of_embedding = ((1 - share) * part.double().cpu().numpy() for part in parts)
     if task.trees:
         of_inputs += share * tree_effects(task.trees, inputs, weights.cpu().numpy())
     is_computed = task.computes_answer(view)[:, 0].cpu().numpy()

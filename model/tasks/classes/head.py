@@ -118,9 +118,8 @@ class ClassTask(Task):
 
     def forward(self, view: View, fused: Tensor | None = None) -> Tensor:
         """Calibrated logits: [Q, classes]."""
-        share = self.spec.tree_share
-        logits = self.network_logits(view, fused) if share < 1 else self.tree_logits(view)
-        logits = self.calibration(torch.lerp(logits, self.tree_logits(view), share) if 0 < share < 1 else logits)
+        logits, share = self.network_logits(view, fused), self.spec.tree_share
+        logits = self.calibration(torch.lerp(logits, self.tree_logits(view), share) if share else logits)
         if self.newcomer_logits is None:
             return logits
         return torch.where(self.computes_answer(view), logits, self.newcomer_logits)

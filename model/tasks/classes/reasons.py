@@ -130,6 +130,10 @@ class Wording:
         if value is None and name in self.model.features.texts:
             value = sent.get(name)
             shown = f"the {name}" if value is None else f"{name} is {value!r}"
+        elif value is not None and not encoded[column] and sent.get(name) is None:  # The model cannot tell these apart.
+            shown, value = f"{name} is typical or missing", None
+        elif value is not None and math.isinf(value):
+            shown, value = f"{name} is extremely {'high' if value > 0 else 'low'}", None
         else:
             shown = f"{name} is {'missing' if value is None else _amount(value)}"
         return Reason(input=f"feature.{name}", text=f"{shown} in {own}'s newest event", value=value, effect=0)

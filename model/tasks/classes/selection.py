@@ -8,7 +8,6 @@ import numpy as np
 from model.config import Config
 from model.description import TaskSpec
 from model.events import DEFAULT_TASK, Array, Dataset, Labels
-from model.inputs.label_counts import COUNTED_CLASSES
 from model.lookup import newest_before
 from model.tasks.classes.examples import (
     FEWEST_CASES,
@@ -86,7 +85,7 @@ def _spec(name: str, labelled: LabelledExamples, data: Dataset, config: Config) 
         at_event=labelled.at_event,
         trained_through=int(training.time.max()),
         labels_from=None if task.churn and not task.label_inputs else config.label_source(name),
-        counted_classes=classes[1 : 1 + COUNTED_CLASSES] if task.label_inputs else [],
+        counted_classes=classes[1:] if task.label_inputs else [],
         label_delay=task.delay,
         labels_wait=True,
         learned_sources=sources >= enough,
