@@ -40,8 +40,11 @@ pytest: .venv/.test servers
 	$(BIN)/pytest --quiet tests/model/test_ranking.py -k model_file
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# implicit has no wheel for Python 3.15, and its CUDA part is not needed.
+export IMPLICIT_DISABLE_CUDA = 1
+
 bench: .venv/.bench
 	scripts/install-servers.sh wrk
 
 lock: .venv/.bench
-	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
+	$(BIN)/pip freeze --exclude-editable > requirements.lock

@@ -15,6 +15,8 @@ from app.sql.erasure import Removed, still_in_memory
 from app.sql.head import read_head
 from app.storage import Storage
 from model.errors import DamagedError
+lazy from app.memory.redis_client import RedisClient
+lazy from app.memory.store import drop_records, hash_names
 
 SCRUB_SECONDS = 10  # how long an erasure waits for a backup or an export to give way
 
@@ -34,8 +36,6 @@ def erase(settings: Settings, database: Database, remove: Callable[[Connection],
 
 
 async def _drop_records(settings: Settings, deployment: str, build: str, keys: list[int]) -> None:
-    from app.memory.redis_client import RedisClient
-    from app.memory.store import drop_records, hash_names
 
     if redis := RedisClient.of(settings):
         async with redis.raw:

@@ -61,7 +61,7 @@ class FileDigest(NamedTuple):
     contents: Array
 
     @classmethod
-    def of(cls, rows: Rows) -> "FileDigest":
+    def of(cls, rows: Rows) -> FileDigest:
         naming = (
             ["id"] if "id" in rows.roles else [role for role in ("src", "dst", "time", *TAGS) if role in rows.roles]
         )

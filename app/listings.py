@@ -1,11 +1,10 @@
 """Jobs, versions, imports, events and labels, as the admin API and the commands list them."""
 
 from collections import Counter
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypedDict, cast
 
 from pydantic_core import from_json
 from sqlalchemy import Connection, Row
-from typing_extensions import TypedDict
 
 from app.events.times import iso
 from app.sql import imports, jobs, listing, standing, versions

@@ -63,7 +63,7 @@ class Loop:
     step: Callable[[], Awaitable[object]]
     pause: float
     limit: Callable[[], float]  # the seconds that a step may take
-    stopping: bool = False  # Cancelling is not enough, since on Python 3.11 a Redis call can swallow that.
+    stopping: bool = False  # Cancelling is not enough, should a client library swallow that.
 
     async def run(self) -> None:
         LOOP_RETRIES.labels(self.failures.name)

@@ -1,8 +1,6 @@
 """The shape of GET /status."""
 
-from typing import Literal
-
-from typing_extensions import TypedDict
+from typing import Literal, TypedDict
 
 
 class LoopStatus(TypedDict):

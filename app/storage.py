@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from upath import UPath
 
@@ -12,11 +12,7 @@ from app.errors import UnavailableError
 from app.settings import Settings
 from model.archive import unpack
 from model.errors import DamagedError
-
-if TYPE_CHECKING:  # Importing torch takes seconds, which commands that only tidy or copy files should not pay.
-    from model.inference import GraphState
-
-T = TypeVar("T")
+lazy from model.inference import GraphState
 
 RECORDS_A_PART = 20_000
 # botocore would otherwise wait a minute for each of many tries, and hold up recovery long after S3 is back.
@@ -87,7 +83,7 @@ class Storage:
             os.fsync(file.fileno())
         os.replace(draft.path, path.path)
 
-    def read(self, path: UPath, load: Callable[[bytes], T]) -> T:
+    def read[T](self, path: UPath, load: Callable[[bytes], T]) -> T:
         """Raises DamagedError, with the file's name, if it is missing or `load` finds it damaged."""
         try:
             with self._reaching():
@@ -119,7 +115,7 @@ class Storage:
     def model_file(self, version: str, *, pretrained: bool = False) -> UPath:
         return self.root / version / ("pretrained.safetensors" if pretrained else "model.safetensors")
 
-    def load_model(self, version: str, load: Callable[[bytes], T], *, pretrained: bool = False) -> T:
+    def load_model[T](self, version: str, load: Callable[[bytes], T], *, pretrained: bool = False) -> T:
         try:
             return self.read(self.model_file(version, pretrained=pretrained), load)
         except DamagedError as error:
@@ -138,7 +134,7 @@ class Storage:
     def _parts(self, version: str, snapshot: Snapshot) -> list[UPath]:
         return [self.snapshots(version) / snapshot.name / f"{part}.safetensors" for part in range(snapshot.parts)]
 
-    def save_snapshot(self, version: str, graph: "GraphState", offset: int, erasures: int) -> Snapshot:
+    def save_snapshot(self, version: str, graph: GraphState, offset: int, erasures: int) -> Snapshot:
         keys = graph.keys()
         starts = range(0, len(keys), RECORDS_A_PART)
         snapshot = Snapshot(offset, erasures, len(starts), os.urandom(4).hex())
@@ -146,11 +142,11 @@ class Storage:
             self.write(file, graph.dump_snapshot(keys[start : start + RECORDS_A_PART]))
         return snapshot
 
-    def load_snapshot(self, version: str, snapshot: Snapshot, graph: "GraphState") -> None:
+    def load_snapshot(self, version: str, snapshot: Snapshot, graph: GraphState) -> None:
         for file in self._parts(version, snapshot):
             self.read(file, graph.load_snapshot)
 
-    def copy_snapshot(self, version: str, name: str, target: "Storage") -> bool:
+    def copy_snapshot(self, version: str, name: str, target: Storage) -> bool:
         """False if it is damaged, or a newer one has replaced it meanwhile. State can be made again from the log."""
         snapshot = Snapshot.named(name)
         try:

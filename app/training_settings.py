@@ -89,7 +89,7 @@ def _as_number(value: Any) -> float:
     """The value as a bare number, or 0 if it is not one."""
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return 0
 
 

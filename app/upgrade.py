@@ -12,6 +12,7 @@ from app.storage import Storage
 from model.archive import pack, unpack
 from model.errors import DamagedError
 from model.upgrade import upgraded_metrics, upgraded_model
+lazy from model.description import ModelDescription
 
 
 def upgrade_versions(database: Database, storage: Storage) -> None:
@@ -30,8 +31,6 @@ def upgrade_versions(database: Database, storage: Storage) -> None:
 
 def _rewrite(storage: Storage, file: UPath, bipartite: bool) -> Expected | None:
     """A damaged file is left for a later start, by when it may have been put back."""
-    from model.description import ModelDescription  # It imports Numba, which most commands can do without.
-
     try:
         arrays, about = upgraded_model(*storage.read(file, unpack), bipartite=bipartite)
     except DamagedError:

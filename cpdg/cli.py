@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated
+lazy from importlib.metadata import version as installed
 
 import typer
 
@@ -33,8 +34,6 @@ for command in COMMANDS:
 @cli.callback(invoke_without_command=True)
 def options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
     if version:
-        from importlib.metadata import version as installed
-
         print(installed("cpdg"))
 
 

@@ -10,6 +10,14 @@ from app.events.files.options import Options
 from cpdg.output import counted, progress, report
 from cpdg.shared import LABEL_COLUMNS, Json, open_log, reads_files
 from cpdg.summaries import file_lines
+lazy from app import exporter
+lazy from app.backup import back_up
+lazy from app.backup import restore as restore_from
+lazy from app.import_checks import Existing
+lazy from app.importer import Importer
+lazy from app.listings import count_labels, show_events, show_imports
+lazy from app.sql.database import LONG
+lazy from model.events import DEFAULT_TASK
 
 
 @reads_files
@@ -33,9 +41,6 @@ def import_(
     options: Options,
 ) -> None:
     """Append files of events or labels to the log."""
-    from app.import_checks import Existing
-    from app.importer import Importer
-
     if not files and not labels:
         raise InvalidError("name a file of events, or one of labels with --labels")
     if replace + skip_existing + append > 1:
@@ -63,8 +68,6 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the events, or answers for all nodes, to a file."""
-    from app import exporter
-
     wanted = exporter.Export(what, file, k, exclude_seen, task, force, version)
     with progress() as show:
         written = exporter.export(*open_log(), wanted, show)
@@ -76,9 +79,8 @@ def export(
 
 def imports(as_json: Json = False) -> None:
     """List the imports."""
-    from app.listings import show_imports
-
-    with open_log().database.read() as connection:
+    _, database = open_log()
+    with database.read() as connection:
         rows = show_imports(connection)
     lines = [
         f"{row['id']:>4}  {row['started'][:19]}  {row['stored']:>12,}  "
@@ -95,10 +97,8 @@ def events(
     as_json: Json = False,
 ) -> None:
     """List the newest events, with their offsets."""
-    from app.listings import show_events
-    from app.sql.database import LONG
-
-    with open_log().database.read(LONG) as connection:
+    _, database = open_log()
+    with database.read(LONG) as connection:
         rows = show_events(connection, node, oldest, limit)
     lines = []
     for row in rows:
@@ -111,11 +111,8 @@ def events(
 
 def labels(task: Annotated[str | None, Option(help="Only this task's.")] = None, as_json: Json = False) -> None:
     """Count the labels by task and class."""
-    from app.listings import count_labels
-    from app.sql.database import LONG
-    from model.events import DEFAULT_TASK
-
-    with open_log().database.read(LONG) as connection:
+    _, database = open_log()
+    with database.read(LONG) as connection:
         counts = count_labels(connection, task)
     lines = [
         f"{count:>12,}  {name}" if task == DEFAULT_TASK else f"{count:>12,}  {task}: {name}"
@@ -132,8 +129,6 @@ def _copied_lines(did: str, counts: dict[str, Any], where: str) -> list[str]:
 
 def backup(folder: Annotated[Path, Argument(help="A new folder.")], as_json: Json = False) -> None:
     """Copy the log and the models as of one moment, even while serving."""
-    from app.backup import back_up
-
     with progress() as show:
         counts = back_up(*open_log(), folder, show)
     report(counts, as_json, _copied_lines("Backed up", counts, f" to {folder}"))
@@ -141,8 +136,6 @@ def backup(folder: Annotated[Path, Argument(help="A new folder.")], as_json: Jso
 
 def restore(folder: Annotated[Path, Argument(help="Made by `cpdg backup`.")], as_json: Json = False) -> None:
     """Load a backup into an empty deployment, on either database."""
-    from app import backup
-
     with progress() as show:
-        counts = backup.restore(*open_log(), folder, show)
+        counts = restore_from(*open_log(), folder, show)
     report(counts, as_json, _copied_lines("Restored", counts, ""))

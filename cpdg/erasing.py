@@ -1,22 +1,19 @@
 """Commands that take data out of the log."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
+lazy from sqlalchemy import Connection
 
 from cpdg.output import counted, report
 from cpdg.shared import Json, open_log
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from app.sql.erasure import Removed
+lazy from app import admin
+lazy from app.sql import erasure
+lazy from app.sql.erasure import Removed
 
 
-def _erase(remove: "Callable[[Connection], Removed]", as_json: bool) -> None:
-    from app import admin
-
+def _erase(remove: Callable[[Connection], Removed], as_json: bool) -> None:
     gone = admin.erase(*open_log(), remove)
     lines = [f"Erased {counted(gone['events'], 'event')} and {counted(gone['labels'], 'later label')}."]
     if held := gone.get("labels_held"):
@@ -28,8 +25,6 @@ def undo_import(
     number: Annotated[int, Argument(min=0, max=2**62, help="As `cpdg imports` shows it.")], as_json: Json = False
 ) -> None:
     """Erase what only this import had."""
-    from app.sql import erasure
-
     _erase(lambda connection: erasure.undo_import(connection, number), as_json)
 
 
@@ -39,13 +34,9 @@ def delete_event(
     as_json: Json = False,
 ) -> None:
     """Erase one event."""
-    from app.sql import erasure
-
     _erase(lambda connection: erasure.delete_event(connection, name=name, offset=offset), as_json)
 
 
 def erase(node: str, as_json: Json = False) -> None:
     """Erase a node's events and labels for good."""
-    from app.sql import erasure
-
     _erase(lambda connection: erasure.erase_node(connection, node), as_json)

@@ -2,19 +2,34 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
+lazy from sqlalchemy import Connection
 
 from app.errors import InvalidError
 from app.events.files.options import Options
 from cpdg.output import counted, progress, report, training_step
 from cpdg.shared import LABEL_COLUMNS, Changes, ConfigFile, Json, check_task_name, open_log, read_changes, reads_files
 from cpdg.summaries import file_lines, headline_figures, metric_lines
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+lazy from app import admin
+lazy from app.events.files.datasets import read_files
+lazy from app.export_files import check_target
+lazy from app.listings import show_job, show_versions
+lazy from app.predictions import write_predictions
+lazy from app.scratch import clear_abandoned
+lazy from app.sql import jobs, leases, versions
+lazy from app.storage import Storage
+lazy from app.training_requests import Retrain
+lazy from app.training_settings import make_config
+lazy from model.config import PRESETS
+lazy from model.evaluation.splits import Shares
+lazy from model.inference import GraphState
+lazy from model.training import pipeline
+lazy from model.training.callbacks import Progress, TrainingCallback
+lazy from workers.foreground import train_now
 
 Preset = Literal["default", "paper"]
 
@@ -33,10 +48,6 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train on the log in the foreground, and publish a version."""
-    from app.listings import show_job
-    from app.training_requests import Retrain
-    from workers.foreground import train_now
-
     if task is not None:
         check_task_name(task)
     wanted = read_changes(config, changes)
@@ -86,18 +97,6 @@ def evaluate(
     shares, wanted = _shares(split), read_changes(config, changes) | ({} if seed is None else {"seed": str(seed)})
     with progress() as show:
         show(f"reading {file.name}", 0)
-        from dataclasses import asdict, replace
-
-        from app.events.files.datasets import read_files
-        from app.export_files import check_target
-        from app.predictions import write_predictions
-        from app.scratch import clear_abandoned
-        from app.training_settings import make_config
-        from model.config import PRESETS
-        from model.evaluation.splits import Shares
-        from model.inference import GraphState
-        from model.training import pipeline
-        from model.training.callbacks import Progress, TrainingCallback
 
         class Shown(TrainingCallback):
             def on_progress(self, progress: Progress) -> None:
@@ -134,10 +133,8 @@ def evaluate(
 
 def models(as_json: Json = False) -> None:
     """List the versions. A star marks the chosen one."""
-    from app.listings import show_versions
-    from app.sql import jobs, leases
-
-    with open_log().database.read() as connection:
+    _, database = open_log()
+    with database.read() as connection:
         server, trainer = leases.holder_report(connection, leases.UPDATER), jobs.trainer_report(connection)
         versions = show_versions(connection, server and server.get("model"))
     lines, stale = [], server and server.get("stale_seconds")
@@ -157,10 +154,7 @@ def models(as_json: Json = False) -> None:
     )
 
 
-def _activate(choose: "Callable[[Connection], str]", as_json: bool) -> None:
-    from app import admin
-    from app.storage import Storage
-
+def _activate(choose: Callable[[Connection], str], as_json: bool) -> None:
     settings, database = open_log()
     name = admin.activate(database, Storage.of(settings), choose)
     report({"version": name}, as_json, [f"{name} is activated. `cpdg models` shows when it is serving."])
@@ -173,6 +167,4 @@ def activate(version: Annotated[str, Argument(help="Such as v3.")], as_json: Jso
 
 def rollback(as_json: Json = False) -> None:
     """Go back to the version that served before."""
-    from app.sql import versions
-
     _activate(versions.previous, as_json)

@@ -2,19 +2,23 @@
 
 import contextlib
 import os
+import signal
+import threading
 from typing import Annotated
 
 from typer import Option
 
 from cpdg.shared import load_settings
+lazy from app.telemetry import configure_logs
+lazy from cpdg.demo import run_demo
+lazy from cpdg.server import run_server
+lazy from workers.trainer import work
 
 Port = Annotated[int, Option(min=1, max=65535)]
 
 
 def demo(port: Port = 8000) -> None:
     """Train on real messages, serve, and stream the rest in."""
-    from cpdg.demo import run_demo
-
     with contextlib.suppress(KeyboardInterrupt):
         run_demo(port)
 
@@ -26,19 +30,12 @@ def serve(
     trainer: Annotated[bool, Option(help="Run a trainer beside the API.")] = True,
 ) -> None:
     """Run the API, with a trainer beside it."""
-    from cpdg.server import run_server
-
     with contextlib.suppress(KeyboardInterrupt):
         run_server(load_settings(), host, port, workers, trainer=trainer)
 
 
 def worker(attached: Annotated[bool, Option(hidden=True)] = False) -> None:
     """Run a trainer alone."""
-    import signal
-    import threading
-
-    from app.telemetry import configure_logs
-    from workers.trainer import work
 
     def stop_with_parent() -> None:
         os.read(0, 1)

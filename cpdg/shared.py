@@ -7,16 +7,18 @@ import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from typer import Option
+lazy from pydantic import ValidationError
 
 from app.errors import InvalidError
 from app.events.files.options import Options
-
-if TYPE_CHECKING:
-    from app.settings import Settings
-    from app.sql.database import Database
+lazy from app.housekeeping import open_database
+lazy from app.settings import Settings
+lazy from app.sql.database import Database
+lazy from app.training_settings import flattened
+lazy from model.config import TASK_NAME, TASK_NAME_RULE
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Changes = Annotated[
@@ -56,8 +58,6 @@ FLAGS = {"no_dst": ["--no-dst"]}  # Typer would also offer --no-no-dst.
 
 
 def check_task_name(name: str) -> None:
-    from model.config import TASK_NAME, TASK_NAME_RULE
-
     if not re.fullmatch(TASK_NAME, name):
         raise InvalidError(f"--task: {TASK_NAME_RULE}")
 
@@ -92,8 +92,6 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 def read_changes(file: Path | None, changes: list[str] | None) -> dict[str, Any]:
     """The training settings of --config and --set, by their dotted names."""
-    from app.training_settings import flattened
-
     if malformed := [change for change in changes or () if "=" not in change]:
         raise InvalidError(f"--set takes KEY=VALUE, not {malformed[0]!r}")
     try:
@@ -103,11 +101,7 @@ def read_changes(file: Path | None, changes: list[str] | None) -> dict[str, Any]
     return flattened(written) | dict(change.split("=", 1) for change in changes or ())
 
 
-def load_settings() -> "Settings":
-    from pydantic import ValidationError
-
-    from app.settings import Settings
-
+def load_settings() -> Settings:
     try:
         return Settings.load()
     except ValidationError as error:
@@ -116,13 +110,6 @@ def load_settings() -> "Settings":
         ) from None
 
 
-class Deployment(NamedTuple):
-    settings: "Settings"
-    database: "Database"
-
-
-def open_log() -> Deployment:
-    from app.housekeeping import open_database
-
+def open_log() -> tuple[Settings, Database]:
     settings = load_settings()
-    return Deployment(settings, open_database(settings))
+    return settings, open_database(settings)

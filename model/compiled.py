@@ -4,14 +4,12 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import xxhash
 from llvmlite import ir
 from numba.extending import intrinsic
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 Struct = Any  # one element of a structured array, whose fields Numba exposes as attributes
 
@@ -30,12 +28,12 @@ def _cache_folder() -> str:
 numba.config.CACHE_DIR = _cache_folder()  # type: ignore[attr-defined]
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function on first use, and keep the result on disk. A call releases the GIL."""
     return cast(F, numba.njit(nogil=True, **OPTIONS)(function))
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """A kernel that becomes part of its callers. Passing many arrays in a real call costs more than a small body."""
     return cast(F, numba.njit(inline="always", **OPTIONS)(function))
 

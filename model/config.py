@@ -7,14 +7,12 @@ the top level for the task `default`.
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from model.errors import TrainingError
 from model.events import DAY, DEFAULT_TASK, SECOND, Array
-
-T = TypeVar("T")
 
 MAX_WINDOW = 8192
 MAX_SUBGRAPH = 2000
@@ -41,7 +39,7 @@ BACKBONES = {
 ENCODER_SETTINGS = ("backbone", "message", "aggregator", "cell", "width", "heads", "traces", "vectors")
 
 
-def setting(default: T, description: str, low: float | None = None, high: float | None = None) -> T:
+def setting[T](default: T, description: str, low: float | None = None, high: float | None = None) -> T:
     limits = {} if low is None else {"ge": low, "le": high}
     return field(default=default, metadata={"description": description, **limits})
 

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from model.clock import Clock
 from model.config import GROUPS, Config, TaskConfig
 from model.errors import DamagedError, NoClassifierError, QueryError
 from model.events import DEFAULT_TASK
 from model.features import FeatureEncoder
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ class ModelDescription:
         return _whole(cls, stated | parts)
 
 
-def _whole(kind: type[T], values: dict[str, Any]) -> T:
+def _whole[T](kind: type[T], values: dict[str, Any]) -> T:
     """Make a dataclass from all its fields. One that is left out must never take today's default."""
     if unmatched := {each.name for each in fields(kind)} ^ values.keys():  # type: ignore[arg-type]
         raise DamagedError(f"its description does not match this release's in {', '.join(sorted(unmatched))}")

@@ -1,8 +1,6 @@
 """The shape of a training run's report, as `--json` prints it and the admin API gives it."""
 
-from typing import NotRequired
-
-from typing_extensions import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class LinkFigures(TypedDict):

@@ -5,12 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import cycle
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 MOST_LANES = 6
 AHEAD = 2  # items in each lane
@@ -22,7 +18,7 @@ def lane_count(device: torch.device) -> int:
     return min(max(torch.get_num_threads() // cores_a_lane, 1), MOST_LANES)
 
 
-def in_lanes(lanes: Sequence[Callable[[T], R]], items: Iterable[T]) -> Iterator[R]:
+def in_lanes[T, R](lanes: Sequence[Callable[[T], R]], items: Iterable[T]) -> Iterator[R]:
     """Deal the items out to these functions in turn, and yield the results in order.
 
     Each function has a thread of its own, unless it is the only one.
@@ -41,7 +37,7 @@ def in_lanes(lanes: Sequence[Callable[[T], R]], items: Iterable[T]) -> Iterator[
             yield coming.popleft().result()
 
 
-def prefetched(items: Iterator[T], between: Callable[[], object] = lambda: None) -> Iterator[T]:
+def prefetched[T](items: Iterator[T], between: Callable[[], object] = lambda: None) -> Iterator[T]:
     """Make each item on a core of its own, while the caller works on the one before.
 
     `between` runs while neither is at work, which keeps the outcome free of races.

@@ -15,15 +15,14 @@ from app.training_requests import PretrainedFile, Retrain, request_training
 from model.errors import DamagedError, TrainingError
 from model.training.callbacks import Progress
 from workers.supervisor import POLL_SECONDS, supervise
+lazy from model.files import load_model
 
 
 def _pretrained_file(path: Path) -> PretrainedFile:
-    from model.files import load_model
-
     path = path / "pretrained.safetensors" if path.is_dir() else path
     try:
         return PretrainedFile(str(path.resolve()), load_model(path.read_bytes()).config)
-    except (DamagedError, KeyError):
+    except DamagedError, KeyError:
         raise InvalidError(f"{path} is damaged, or is not a CPDG model") from None
 
 

@@ -144,7 +144,7 @@ def main(number: int, epoch: int) -> int:
             with database.write() as connection:
                 lease.renew(connection)
                 jobs.change(connection, number, state="failed", finished=now(), error=explain(error))
-    except (UnavailableError, LeaseLostError):
+    except UnavailableError, LeaseLostError:
         return RETRY
     if distributed.is_initialized():
         distributed.destroy_process_group()

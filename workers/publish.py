@@ -76,7 +76,7 @@ def publish(
             if not jobs.change(connection, job.id, state="succeeded", finished=now(), progress=None, **outcome):
                 raise LeaseLostError("the job was cancelled")
             versions.prune(connection, settings.keep_versions)
-    except (LeaseLostError, OSError):
+    except LeaseLostError, OSError:
         storage.remove(storage.root / name)
         raise
     with contextlib.suppress(UnavailableError):  # The next trainer to start tidies up as well.

@@ -19,6 +19,7 @@ from app.sql.database import Database
 from app.sql.leases import Lease, LeaseLostError
 from app.storage import Storage
 from model.errors import TrainingError
+lazy from model.devices import check_ranks
 
 POLL_SECONDS = 0.2
 STANDARD_ERROR = 2
@@ -33,7 +34,6 @@ log = structlog.get_logger()
 def _ranks(settings: Settings, job: jobs.Job) -> int:
     if settings.trainer_ranks <= 1:
         return 1
-    from model.devices import check_ranks
 
     check_ranks(job.request["config"]["device"], settings.trainer_ranks)
     return settings.trainer_ranks
@@ -84,7 +84,7 @@ def supervise(
         _settle(Storage.of(settings), database, number, lease, status)
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
+def _end(child: subprocess.Popen[bytes]) -> None:
     assert child.stdin
     child.stdin.close()
     if child.poll() is None:

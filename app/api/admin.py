@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Generic, Literal, NotRequired, TypeVar
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from fastapi import APIRouter, Depends, Path, Query
 from sqlalchemy import Connection
-from typing_extensions import TypedDict
 
 from app import admin, listings
 from app.api import examples
@@ -23,8 +22,6 @@ from app.sql.erasure import Removed
 from app.training_requests import Retrain, request_training
 from model.errors import DamagedError
 
-T = TypeVar("T")
-
 router = APIRouter(prefix="/admin", tags=["admin"])
 
 JOBS_LISTED = 100
@@ -34,7 +31,7 @@ Number = Annotated[int, Path(ge=0, lt=2**62, openapi_examples=examples.one(1))]
 VersionName = Annotated[str, Path(pattern=r"^[\w.-]{1,64}$", openapi_examples=examples.one("v1"))]
 
 
-class DryRunResult(TypedDict, Generic[T]):
+class DryRunResult[T](TypedDict):
     """What the call would have answered, or why it would have been refused."""
 
     dry_run: Literal[True]
@@ -47,14 +44,14 @@ class Activation(TypedDict):
     serving: NotRequired[bool]  # It is false while the version's memory is still being built.
 
 
-async def _as_dry_run(attempt: Awaitable[T]) -> DryRunResult[T]:
+async def _as_dry_run[T](attempt: Awaitable[T]) -> DryRunResult[T]:
     try:
         return {"dry_run": True, "would": await attempt}
     except (NotFoundError, ConflictError) as error:
         return {"dry_run": True, "refused": str(error)}
 
 
-async def _write(service: Service, change: Callable[[Connection], T], dry_run: bool) -> T | DryRunResult[T]:
+async def _write[T](service: Service, change: Callable[[Connection], T], dry_run: bool) -> T | DryRunResult[T]:
     """Make a change. A dry run makes it in a transaction that is rolled back."""
     if dry_run:
         return await _as_dry_run(service.database.write(change, LONG, commit=False))

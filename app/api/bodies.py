@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Request
 from pydantic import Field, TypeAdapter
@@ -10,8 +10,6 @@ from pydantic import Field, TypeAdapter
 from app import limits
 from app.api.examples import Examples, for_body
 from app.errors import MediaTypeError, OverloadedError, TooLargeError, TooSlowError
-
-T = TypeVar("T")
 
 JSON, NDJSON = "application/json", "application/x-ndjson"
 
@@ -62,7 +60,7 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
     return {name: _inlined(part, definitions) for name, part in schema.items()}
 
 
-class Body(Generic[T]):
+class Body[T]:
     """A dependency that gives a JSON body as a typed model.
 
     FastAPI's own reading has no limits, and parses the JSON before it validates it, which takes twice as long.
@@ -89,7 +87,7 @@ class Body(Generic[T]):
         return {"requestBody": {"required": self.required, "content": self.content()}}
 
 
-class OneOrMany(Body[list[T]]):
+class OneOrMany[T](Body[list[T]]):
     """A JSON object, or an array of them. A union would report each mistake twice."""
 
     def __init__(self, kind: Any, examples: Examples, *, stream: str | None = None) -> None:

@@ -1,11 +1,10 @@
 """Class probabilities."""
 
-from typing import Annotated, Self
+from typing import Annotated, Self, TypedDict
 
 from fastapi import APIRouter, Depends
 from fastapi import Query as Parameter
 from pydantic import Field, model_validator
-from typing_extensions import TypedDict
 
 from app import limits
 from app.api import examples

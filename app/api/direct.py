@@ -6,7 +6,7 @@ their query parameters checked against their own signatures in one pydantic call
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Request, Response
@@ -14,7 +14,6 @@ from fastapi.routing import RouteContext, iter_route_contexts
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
-from typing_extensions import TypedDict
 
 from app.api.bodies import Body
 from app.api.parameters import check_names, refuse_unknown_parameters, service_of

@@ -29,7 +29,7 @@ PROXY_HEADERS = frozenset(
 def _names_this_machine(host: bytes) -> bool:
     try:
         return is_loopback(urlsplit(b"//" + host).hostname.decode())  # type: ignore[union-attr]
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return False
 
 

@@ -1,12 +1,11 @@
 """Status, probes and metrics."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
-from typing_extensions import TypedDict
 
 from app.api.parameters import TheService
 from app.sql.jobs import State

@@ -1,11 +1,10 @@
 """Link scores, recommendations and embeddings."""
 
-from typing import Annotated, NotRequired, cast
+from typing import Annotated, NotRequired, TypedDict, cast
 
 import fastapi
 from fastapi import APIRouter, Depends
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from app import limits
 from app.api import examples

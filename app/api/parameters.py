@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from fastapi import Depends, Query, Request
 from fastapi.routing import APIRoute
 from pydantic import AfterValidator, BaseModel, ConfigDict
-from typing_extensions import TypedDict
 
 from app import limits
 from app.api import examples

@@ -1,7 +1,7 @@
 """Every error in one shape: RFC 9457."""
 
 from http import HTTPStatus
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from typing_extensions import TypedDict
 
 from app.errors import ServiceError
 from app.events.schema import describe, one_line

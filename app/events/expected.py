@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from app import limits
 from app.errors import InvalidError
@@ -13,9 +13,7 @@ from model.errors import QueryError
 from model.events import DEFAULT_TASK
 from model.label_routing import label_task
 from model.numbers import FLAGS, is_missing, read_number
-
-if TYPE_CHECKING:  # It imports Numba, which most commands can do without.
-    from model.description import ModelDescription
+lazy from model.description import ModelDescription
 
 FeatureValues = dict[str, float | str | None]
 
@@ -31,7 +29,7 @@ class Expected:
     categories: list[str] = field(default_factory=list)  # the features that the log has as text
 
     @classmethod
-    def of(cls, model: "ModelDescription") -> Self:
+    def of(cls, model: ModelDescription) -> Self:
         features = model.features
         return cls(
             numbers=[name for name in features.numbers if name not in features.texts],

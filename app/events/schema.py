@@ -1,11 +1,10 @@
 """An event and a label, as they are written over HTTP. The file reader makes the same dictionaries."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import AfterValidator, ConfigDict, GetPydanticSchema, TypeAdapter, with_config
 from pydantic_core import core_schema as core
-from typing_extensions import TypedDict
 
 from app import limits
 from app.events.times import parse_past_time

@@ -46,7 +46,7 @@ class UpdaterLease:
         """End the block quietly if another process turns out to have taken over."""
         try:
             yield
-        except (LeaseLostError, FencedError):
+        except LeaseLostError, FencedError:
             self.held, self.sure_until = None, 0
 
     async def release(self) -> None:

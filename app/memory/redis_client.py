@@ -26,7 +26,7 @@ class RedisClient:
         self._down, self._down_until = "", 0.0
 
     @classmethod
-    def of(cls, settings: Settings) -> "RedisClient | None":
+    def of(cls, settings: Settings) -> RedisClient | None:
         return (
             cls(settings.redis_url.get_secret_value(), cluster=settings.redis_cluster) if settings.redis_url else None
         )

@@ -46,7 +46,7 @@ class Position(NamedTuple):
     newest: int  # the time of the newest event applied
     live: bool
 
-    def after(self, time: int, arrival: int) -> "Position":
+    def after(self, time: int, arrival: int) -> Position:
         """The position with one more event."""
         if time > self.newest:
             return Position(self.offset + 1, time, is_live(time, arrival))

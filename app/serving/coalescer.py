@@ -3,15 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
 
 from app.errors import OverloadedError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-class Coalescer(Generic[Item, Result]):
+class Coalescer[Item, Result]:
     def __init__(
         self,
         handle: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]],

@@ -1,9 +1,8 @@
 """What the model is shown about a node or a pair, in words that a person can check against the log."""
 
-from typing import NotRequired, cast
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from app.events.times import iso
 from app.memory.state import ServingState
@@ -118,7 +117,7 @@ async def explained_score(state: ServingState, src: str, dst: str, at: int | Non
         heaviest_first = sorted(weights.keys() & names.keys(), key=lambda key: -weights[key])
         return {**activity, "attended": [{"node": names[key], "weight": weights[key]} for key in heaviest_first]}
 
-    (src_key, dst_key), (src_end, dst_end) = keys.tolist(), map(end, activity, attention)
+    (src_key, dst_key), (src_end, dst_end) = keys.tolist(), map(end, activity, attention, strict=True)
     explanation = Explanation(
         meetings=_better_account(ours.get(dst_key), theirs.get(src_key)),
         shared_partners=[names[key] for key in ours if key in theirs and key in names],

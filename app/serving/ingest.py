@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple, NotRequired
+from typing import NamedTuple, NotRequired, TypedDict
 
 from pydantic import ValidationError
 from sqlalchemy import Connection
-from typing_extensions import TypedDict
 
 from app import limits
 from app.errors import OverloadedError, ServiceError, TooSlowError

@@ -51,7 +51,7 @@ class Receipt:
     unknown_features: set[str] = field(default_factory=set)  # stored, but not read by the serving version
     unknown_tasks: set[str] = field(default_factory=set)
 
-    def add(self, later: "Receipt") -> None:
+    def add(self, later: Receipt) -> None:
         """Take in a later batch's counts, but not its refusals."""
         self.accepted += later.accepted
         self.duplicates += later.duplicates

@@ -2,27 +2,24 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from app.sql.database import USUAL, Database
-
-T = TypeVar("T")
 
 
 class AsyncDatabase:
     def __init__(self, blocking: Database) -> None:
         self.blocking = blocking
 
-    async def read(self, query: Callable[[Connection], T], patience: float = USUAL) -> T:
+    async def read[T](self, query: Callable[[Connection], T], patience: float = USUAL) -> T:
         def run() -> T:
             with self.blocking.read(patience) as connection:
                 return query(connection)
 
         return await asyncio.to_thread(run)
 
-    async def write(self, change: Callable[[Connection], T], patience: float = USUAL, *, commit: bool = True) -> T:
+    async def write[T](self, change: Callable[[Connection], T], patience: float = USUAL, *, commit: bool = True) -> T:
         def run() -> T:
             with self.blocking.write(patience, commit=commit) as connection:
                 return change(connection)

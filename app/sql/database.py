@@ -40,11 +40,11 @@ class Database:
         self._migrate()
 
     @classmethod
-    def in_folder(cls, folder: Path) -> "Database":
+    def in_folder(cls, folder: Path) -> Database:
         return cls(URL.create("sqlite", database=str(folder / DATABASE_FILE)))
 
     @classmethod
-    def of(cls, settings: Settings) -> "Database":
+    def of(cls, settings: Settings) -> Database:
         url = settings.database_url
         return cls(url.get_secret_value()) if url else cls.in_folder(settings.folder())
 

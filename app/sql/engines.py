@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
+lazy import psycopg
 
 from app.errors import InvalidError
 
@@ -19,7 +20,7 @@ def parse_url(address: str | URL) -> URL:
             server, *query = re.split(r"(\?\w+=)", address, maxsplit=1)
             address = re.sub(r"@(?=.*@)", "%40", server) + "".join(query)
         url = make_url(address)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres") or (url.get_backend_name() == "sqlite" and url.database):
         return url
@@ -47,7 +48,6 @@ def _configure_sqlite(connection: Any, _: object) -> None:
 
 def postgresql_engine(url: URL) -> Engine:
     """It sets nothing for a session and prepares no statement, since behind PgBouncer each transaction may move."""
-    import psycopg
 
     class Impatient(psycopg.Connection[Any]):
         """Gives up on a server that has gone silent. Behind a proxy, TCP's own timeouts never notice that."""

@@ -1,10 +1,9 @@
 """Takes events out of the log. State is then rebuilt without them, and older snapshots no longer count."""
 
 from collections.abc import Collection
-from typing import NotRequired
+from typing import NotRequired, TypedDict
 
 from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, union, update
-from typing_extensions import TypedDict
 
 from app.errors import InvalidError, NotFoundError
 from app.events.times import now

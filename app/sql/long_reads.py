@@ -1,7 +1,6 @@
 """Reads of the whole log that give way to an erasure, so that they neither copy nor pin what was erased."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -9,7 +8,6 @@ from app.errors import ConflictError
 from app.sql.database import LONG, Database
 from app.sql.head import read_head
 
-T = TypeVar("T")
 Show = Callable[[str, float], None]  # what is being done, and the share of it that is
 
 ATTEMPTS = 10
@@ -19,7 +17,7 @@ class _RewrittenError(Exception):
     pass
 
 
-def read_whole(database: Database, show: Show, read: Callable[[Connection, Show], T]) -> T:
+def read_whole[T](database: Database, show: Show, read: Callable[[Connection, Show], T]) -> T:
     """Call `read` as of one moment. It must show its progress often, and is begun again if the log is rewritten."""
     for _ in range(ATTEMPTS):
         try:
@@ -32,7 +30,7 @@ def read_whole(database: Database, show: Show, read: Callable[[Connection, Show]
     raise ConflictError(f"data was erased during each of {ATTEMPTS} attempts: try again when the erasures are over")
 
 
-def _attempt(database: Database, frozen: Connection, show: Show, read: Callable[[Connection, Show], T]) -> T:
+def _attempt[T](database: Database, frozen: Connection, show: Show, read: Callable[[Connection, Show], T]) -> T:
     erasures = read_head(frozen).erasures
 
     def check(doing: str, done: float) -> None:

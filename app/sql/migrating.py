@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
+lazy from alembic import command, config
 
 from app.errors import InvalidError
 from app.sql.tables import metadata
@@ -30,8 +31,6 @@ def needs_migrating(connection: Connection) -> bool:
 
 
 def migrate(connection: Connection) -> None:
-    from alembic import command, config
-
     if connection.dialect.name == "postgresql":
         connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
     alembic = config.Config(attributes={"connection": connection})

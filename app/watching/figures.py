@@ -3,15 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from app.events.times import iso
 from app.status import PeriodFigures, Rates, TaskWatch
 from app.watching.periods import BANDS, RECENT_PERIODS, Outcomes, Tally
 from app.watching.records import Stored
-
-if TYPE_CHECKING:
-    from model.description import ModelDescription
+lazy from model.description import ModelDescription
 
 SURE = 3  # standard errors
 FEWEST_POSITIVES = 20  # predicted or observed
@@ -43,7 +40,7 @@ def _rates(tally: Tally, outcomes: Outcomes, has_threshold: bool) -> Rates:
     }
 
 
-def task_watch(model: "ModelDescription", name: str, stored: Sequence[Stored]) -> TaskWatch:
+def task_watch(model: ModelDescription, name: str, stored: Sequence[Stored]) -> TaskWatch:
     """The figures of all the versions that answered the question that this one does."""
     task = model.tasks[name]
     periods = [each for each in stored if (each.period.task, each.period.question) == (name, task.question)]

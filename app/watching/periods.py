@@ -3,13 +3,11 @@
 import bisect
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from model.config import TaskConfig
 from model.events import DAY, SECOND
-
-if TYPE_CHECKING:  # It imports Numba, which the trainer's loop can do without.
-    from model.description import ModelDescription
+lazy from model.description import ModelDescription
 
 HOUR = 3600 * SECOND
 PERIODS_KEPT = 40
@@ -22,7 +20,7 @@ def wait_of(task: TaskConfig) -> int:
     return int(task.label_horizon * SECOND) + (0 if task.churn else task.delay)
 
 
-def length_of(model: "ModelDescription", task: str) -> int:
+def length_of(model: ModelDescription, task: str) -> int:
     """An hour for a short log and a day for any other, or as many of those as make a seventh of the task's wait."""
     unit = DAY if model.clock.span > RECENT_PERIODS * DAY else HOUR
     return unit * max(1, math.ceil(wait_of(model.config.tasks[task]) / RECENT_PERIODS / unit))
@@ -36,7 +34,7 @@ class Period(NamedTuple):
     question: str
 
     @classmethod
-    def at(cls, model: "ModelDescription", version: str, task: str, time: int) -> Self:
+    def at(cls, model: ModelDescription, version: str, task: str, time: int) -> Self:
         length = length_of(model, task)
         start = time - time % length
         return cls(task, version, start, start + length, model.tasks[task].question)
@@ -54,7 +52,7 @@ class Tally:
         self.bands[max(bisect.bisect_right(BANDS, risk) - 1, 0)] += weight
         self.alerts += weight * bool(is_alert)
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         bands = [ours + theirs for ours, theirs in zip(self.bands, other.bands, strict=True)]
         return Tally(bands, self.alerts + other.alerts, self.offered + other.offered)
 

@@ -18,7 +18,7 @@ from model.pretrain.checkpoints import Checkpoints, take_checkpoint
 from model.pretrain.contrasts import Contrasts, Drawn, Pooled
 from model.state.stream import Queries
 from model.state.view import View
-from model.training.streaming import Batch, LossInputs, StreamObjective
+from model.training.streaming import Batch, StreamObjective
 from model.training.trainer import Step
 
 FUSION_SHARE, FEWEST_FUSION_STEPS = 0.2, 10  # of fine-tuning's steps, in which EIE's fusion learns
@@ -31,7 +31,7 @@ def link_loss(logits: Tensor) -> Tensor:
     return F.softplus(-logits[:, 0]).mean() + F.softplus(logits[:, 1:]).mean()
 
 
-class LinkObjective(StreamObjective[LossInputs]):
+class LinkObjective[LossInputs](StreamObjective[LossInputs]):
     """Predicts the destinations of the `targets` among `events`."""
 
     def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:

@@ -4,12 +4,10 @@ Every rank walks the whole stream, so that its memory is exact, and takes its sh
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as distributed
 from torch import Tensor, nn
-
-T = TypeVar("T")
 
 
 def rank_count() -> int:
@@ -23,7 +21,7 @@ def my_share(part: slice) -> slice:
     return slice(part.start + distributed.get_rank(), part.stop, rank_count())
 
 
-def agreed(value: T) -> T:
+def agreed[T](value: T) -> T:
     """Rank 0's value, so that all ranks take the same turn."""
     values = [value]
     if distributed.is_initialized():

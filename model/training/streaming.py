@@ -8,7 +8,7 @@ that.
 
 import copy
 from collections.abc import Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,19 +27,17 @@ from model.threads import in_lanes, lane_count, prefetched
 from model.training.ranks import my_share
 from model.training.trainer import Objective, Step
 
-LossInputs = TypeVar("LossInputs")
-
 SMALLEST_BATCH, USUAL_BATCH = 64, 1000
 STEPS_BEFORE_WIDENING = 1000
 
 
-class Batch(NamedTuple, Generic[LossInputs]):
+class Batch[LossInputs](NamedTuple):
     view: View
     last_steps: list[Tensor]  # the inputs of the step that made each state in the view
     loss_inputs: LossInputs
 
 
-class StreamObjective(Objective[Batch[LossInputs]]):
+class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
     """A subclass says which queries to ask among the events, and what their loss is."""
 
     fewest_steps = 80  # in an epoch

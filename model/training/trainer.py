@@ -4,7 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,18 +18,16 @@ from model.training.graphs import Graphed
 from model.training.ranks import agreed, over_ranks, rank_count
 from model.training.resuming import SavedEpoch, TrainingLog
 
-Batch = TypeVar("Batch")
-
 WARM_UP = 0.1
 REPORT_EVERY = 0.25  # seconds; reading the loss waits for the GPU, so it is not done at every step
 
 
-class Step(NamedTuple, Generic[Batch]):
+class Step[Batch](NamedTuple):
     batch: Batch
     examples: int  # that all ranks together take for it
 
 
-class Objective(Generic[Batch]):
+class Objective[Batch]:
     """What a Trainer minimises."""
 
     stage: str

@@ -38,7 +38,7 @@ class Options:
     skip_bad_rows: bool = False
     optional_features: bool = False  # a second file need not have the first one's
 
-    def for_labels(self) -> "Options":
+    def for_labels(self) -> Options:
         """The options for a file of labels that is given beside one of events. These apply only to the events."""
         return replace(self, time=None, label=None, where=None, sheet=None)
 

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 from string import Template
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from model.description import ModelDescription, TaskSpec
 from model.events import DAY, SECOND, Array
