@@ -1,13 +1,14 @@
 """Checks the CUDA path against the CPU's, and times it beside the peer on the same card.
 
-It needs only model/, NumPy, Numba, scikit-learn, xxhash, safetensors and PyTorch Geometric, and makes its own data.
-With --device cpu it checks itself.
+It needs only model/, NumPy, Numba, scikit-learn, LightGBM, xxhash, safetensors and PyTorch Geometric.
+It makes its own data, and runs each case with and without `fused_cuda`. With --device cpu it checks itself.
 
     python -m benchmarks.gpu
 """
 
 import argparse
 import copy
+import itertools
 import json
 
 import numpy as np
@@ -28,11 +29,13 @@ def scores(predictor: Predictor, events: Events) -> np.ndarray:
     return torch.from_numpy(logits).sigmoid().numpy()
 
 
-def check(backbone: str, device: str) -> dict[str, float]:
+def check(backbone: str, device: str, fused: bool = False) -> dict[str, float]:
     events = skewed(20_000, 2000)
     data = Dataset(events, Labels.of_events(events, np.where(events.dst % 3 == 0, "a", "b").astype(object)))
     settings = {"backbone": backbone, "pretrain_epochs": 2, "class_epochs": 1, "batch_size": 200}
-    there, here = (train(data, Config.of(**settings, device=each), PAPER_SHARES) for each in (device, "cpu"))
+    there, here = (
+        train(data, Config.of(**settings, device=each, fused_cuda=fused), PAPER_SHARES) for each in (device, "cpu")
+    )
     model = there.predictor
     difference = float(np.abs(scores(model, events) - scores(copy.deepcopy(model).cpu(), events)).max())
     result = {
@@ -49,14 +52,13 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--events", type=int, default=1_000_000)
     given = parser.parse_args()
-    for name in BACKBONES:
-        print(json.dumps({"backbone": name, **check(name, given.device)}), flush=True)
+    for name, fused in itertools.product(BACKBONES, (False, True)):
+        print(json.dumps({"backbone": name, "fused_cuda": fused, **check(name, given.device, fused)}), flush=True)
     for skew in (1.5, 3):
         stream = skewed(given.events, given.events // 10, skew=skew)
-        pretraining, finetuning = our_rates(stream, device=given.device)
-        print(
-            json.dumps(
-                {"skew": skew, "pretrain": pretraining, "finetune": finetuning, "pyg": peer_rate(stream, given.device)}
-            ),
-            flush=True,
-        )
+        print(json.dumps({"skew": skew, "pyg": peer_rate(stream, given.device)}), flush=True)
+        for fused in (False, True):
+            pretrain, finetune = our_rates(stream, device=given.device, fused_cuda=fused)
+            print(
+                json.dumps({"skew": skew, "fused_cuda": fused, "pretrain": pretrain, "finetune": finetune}), flush=True
+            )

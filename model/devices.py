@@ -1,9 +1,5 @@
 """Chooses the device to train on, and says why a GPU that is there cannot be used."""
 
-import functools
-import importlib.util
-import shutil
-import sysconfig
 import warnings
 from pathlib import Path
 
@@ -40,14 +36,6 @@ def pick_device(config: Config) -> torch.device:
         raise TrainingError(f"device=cuda, but {unused_gpu() or 'torch finds no GPU: use device=auto or device=cpu'}")
     on_gpu = config.trainer.device != "cpu" and usable_gpus()
     return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
-
-
-@functools.cache
-def runs_triton(device: torch.device) -> bool:
-    """Triton needs a recent card, and builds its launcher with a C compiler and Python's headers."""
-    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    has_tools = importlib.util.find_spec("triton") and has_headers and (shutil.which("gcc") or shutil.which("clang"))
-    return bool(has_tools) and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def check_ranks(device: str, wanted: int) -> None:

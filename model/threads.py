@@ -13,9 +13,8 @@ AHEAD = 2  # items in each lane
 
 
 def lane_count(device: torch.device) -> int:
-    """How many threads the sweep gets, and the samplers too. Without a GPU, the network needs most of the cores."""
-    cores_a_lane = 2 if device.type == "cuda" else 4
-    return min(max(torch.get_num_threads() // cores_a_lane, 1), MOST_LANES)
+    """How many threads the sweep gets, and the samplers too. Without a GPU, the network needs the cores."""
+    return min(max(torch.get_num_threads() // 2, 1), MOST_LANES) if device.type == "cuda" else 1
 
 
 def in_lanes[T, R](lanes: Sequence[Callable[[T], R]], items: Iterable[T]) -> Iterator[R]:

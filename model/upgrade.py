@@ -37,7 +37,7 @@ def upgraded_model(arrays: Arrays, about: About, *, bipartite: bool = False) -> 
         blocks += ["label_counts:default"]
     texts = {name: list(map(value_hash, values)) for name, values in about["features"]["texts"].items()}
     model = {
-        "config": grouped(settings | {"labels_from": "", "ranker": True, "trees": True}),
+        "config": grouped(settings | {"labels_from": "", "ranker": True, "trees": True, "fused_cuda": False}),
         "clock": about["clock"],
         "features": {"numbers": about["features"]["numbers"], "texts": texts, "plain_numbers_only": True},
         "blocks": blocks,

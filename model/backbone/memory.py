@@ -11,7 +11,6 @@ from model.backbone.edges import EDGE_INPUTS, FIRST_NEIGHBOUR, OWN, PARTNER
 from model.backbone.gru_chain import gru_chain
 from model.backbone.messages import CONTEXT, MESSAGES, IdentityMessage
 from model.config import NetworkConfig
-from model.devices import runs_triton
 from model.events import Array
 
 WIDEST_FUSED = 128  # Wider weights do not fit in one multiprocessor of a GPU.
@@ -32,8 +31,9 @@ class Memory(nn.Module):
     A step reads the states of the node, of its partner, and of `reach` of the partner's neighbours, in that order.
     """
 
-    def __init__(self, config: NetworkConfig, features: int, vectors: int) -> None:
+    def __init__(self, config: NetworkConfig, features: int, vectors: int, *, fused_cuda: bool) -> None:
         super().__init__()
+        self.is_fused = fused_cuda and config.width <= WIDEST_FUSED
         self.width, self.neighbours = config.width, config.neighbours
         self.message = MESSAGES[config.parts.message](config)
         self.reach = self.message.reach
@@ -73,7 +73,7 @@ class Memory(nn.Module):
             if states.is_cpu:
                 gru_chain(states.numpy(), reads.numpy(), context.numpy(), *self.cell.transposed_weights())
                 return
-            if states.is_cuda and self.width <= WIDEST_FUSED and runs_triton(states.device):
+            if states.is_cuda and self.is_fused:
                 from model.backbone.gru_chain_cuda import gru_chain_cuda  # Only torch's CUDA builds bring Triton.
 
                 gru_chain_cuda(states, reads, context, self.cell.cell)

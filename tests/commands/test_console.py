@@ -91,7 +91,7 @@ def test_from_an_empty_install_to_a_node_page_on_two_workers(deploy, page):
 
         enter(page, "Node id", "u1 ")
         expect(page.get_by_role("cell", name=MARKUP).first).to_be_visible()
-        expect(page.locator("#node")).to_contain_text(f"Effect on {MARKUP}")
+        expect(page.locator("main")).to_contain_text(f"Effect on {MARKUP}")
         assert_plain_and_usable(page)
         page.locator(".graph a", has_text=MARKUP).locator("circle").click()
         expect(page.locator("#node")).to_contain_text("0 events as source and 1 as destination")

@@ -1,6 +1,8 @@
 """Memory against Eq. 2 to 4, applied one event at a time."""
 
+import contextlib
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from model.backbone.cells import GruCell
 from model.backbone.gru_chain import gru_chain
 from model.config import Config
 from model.evaluation.splits import PAPER_SHARES
@@ -132,6 +135,23 @@ def test_the_compiled_chain_is_torchs_gru(scale):
     weights = (cell.weight_ih.T, cell.bias_ih, cell.weight_hh.T, cell.bias_hh)
     gru_chain(states.numpy(), np.array([[1, 2]]), context.numpy(), *(part.contiguous().numpy() for part in weights))
     torch.testing.assert_close(states[:1], expected, atol=2e-6, rtol=0)
+
+
+def test_the_cuda_chain_is_the_cpus_in_tritons_interpreter(monkeypatch):
+    """The interpreter runs one program at a time, so this shows nothing of how they wait for each other."""
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    pytest.importorskip("triton")
+    from model.backbone.gru_chain_cuda import gru_chain_cuda
+
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(multi_processor_count=2))
+    torch.manual_seed(0)
+    cell, context = GruCell(13 + 5, 13).requires_grad_(False), torch.randn(4, 5)
+    reads, states = torch.tensor([[4, 5], [5, 4], [0, 6], [2, 1]]), torch.rand(7, 15)
+    expected = states.clone()
+    gru_chain(expected.numpy(), reads.numpy(), context.numpy(), *cell.transposed_weights())
+    gru_chain_cuda(states, reads, context, cell.cell)
+    torch.testing.assert_close(states, expected, atol=2e-6, rtol=0)
 
 
 @given(triples, st.lists(st.booleans(), min_size=8, max_size=8))
