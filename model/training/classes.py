@@ -32,6 +32,7 @@ MOST_FOR_TREES, MOST_TREE_INPUTS = 300_000, 60_000_000  # training examples, and
 HEAD_RATE = 2e-3
 LINEAR_PRIOR = 10.0  # the precision of a normal prior on the linear model's weights
 TREE_SHARES = (0.99, 0.75, 0.5, 0.25, 0.0)  # Trees alone give many cases one score, which no threshold can part.
+HORIZON_TREE_SHARE = 0.75  # A horizon is validated on other nodes, not later times, which flatters the trees.
 # The trees' validation loss may be this many times the best, as only they go on to learn from the newest labels.
 TREES_LEEWAY = 1.02
 
@@ -153,7 +154,8 @@ class ClassTraining:
         network = validation.logits_in_chunks(self.task, self.checkpoints)
         self._boost(inputs, [TRAIN], None, callback)
         trees = self.task.tree_logits(validation.view)
-        losses = {share: float(validation.targets.loss(torch.lerp(network, trees, share))) for share in TREE_SHARES}
+        shares = [share for share in TREE_SHARES if share <= HORIZON_TREE_SHARE or not self.config.label_horizon]
+        losses = {share: float(validation.targets.loss(torch.lerp(network, trees, share))) for share in shares}
         share = max(share for share, loss in losses.items() if loss <= TREES_LEEWAY * min(losses.values()))
         self.predictor.describe_task(self.name, tree_share=share)
         if not share:
