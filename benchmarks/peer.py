@@ -8,9 +8,8 @@ import torch
 import torch.nn.functional as F
 from sklearn.metrics import average_precision_score
 from torch import Tensor, nn
-from torch_geometric.nn import TGNMemory, TransformerConv
-from torch_geometric.nn.models.tgn import IdentityMessage, LastAggregator, LastNeighborLoader
 
+from benchmarks.pyg import IdentityMessage, LastAggregator, LastNeighborLoader, TGNMemory, TransformerConv
 from model.events import SECOND, Events
 
 BATCH, WIDTH, NEIGHBOURS, HEADS = 200, 64, 10, 2

@@ -43,6 +43,7 @@ def follow(page, folder, **files):
                     line, shell=True, cwd=folder, env=os.environ | environment, capture_output=True, text=True
                 )
                 assert done.returncode == 0, (line, done.stdout, done.stderr)
+                assert not re.search("leaked|Warning", done.stderr), (line, done.stderr)
                 printed += done.stdout
     return printed, [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
