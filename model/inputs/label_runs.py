@@ -56,7 +56,7 @@ INPUTS = [
         "the share of its events since its {} reported one that were reported",
         NTH,
         unit=SHARE,
-        says="about $value of $it's events since its {} reported one were reported",
+        says="about $value of $it's events were reported, from its {} reported one on",
         says_of_zero="$it has no {} reported event",
     ),
     Input(

@@ -106,6 +106,7 @@ def test_a_reason_says_the_value_in_the_users_words():
     )
     said = {reason["text"]: reason["value"] for each in (large, stolen) for reason in each["reasons"]}
     assert said["amount is 5.2 times this source's usual"] == pytest.approx(5.2, abs=1e-3)
+    assert not any("104 in this destination's" in text for text in said)
     assert said["this device is new for this source, or was rare and long ago"] == 1
 
 

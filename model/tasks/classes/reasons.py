@@ -85,7 +85,7 @@ class Wording:
         own, partner = self._nodes(inputs)
         for column in np.argsort(-np.abs(moves), kind="stable")[:MOST_WORDED].tolist():
             if column < named:
-                name, meaning = self.meanings[column]
+                name, meaning = self.meanings[self._plainest(column, inputs)]
                 it, other = (own, partner) if meaning.about == NODE else (partner, own)
                 value, shown = self._natural(meaning, math.copysign(math.expm1(abs(inputs[column])), inputs[column]))
                 says = Template(meaning.says if value else meaning.says_of_zero)
@@ -95,6 +95,12 @@ class Wording:
                 yield self._feature(column - named, inputs[named:], own, sent) | {"effect": float(moves[column])}
         text = f"the pattern of {own}'s events and partners, as the network has learned it"
         yield Reason(input="embedding", text=text, value=None, effect=float(effects.of_embedding[query]))
+
+    def _plainest(self, column: int, inputs: Array) -> int:
+        """A partner's newest amount is usually the node's own, from the event that they share. It is then one reason."""
+        name, meaning = self.meanings[column]
+        own = self.column_of.get(name.removesuffix(".partner.newest") + ".own.newest", column)
+        return own if meaning.feature and inputs[own] == inputs[column] else column
 
     def _nodes(self, inputs: Array) -> tuple[str, str]:
         """What to call the node, and the other end of its newest event."""
