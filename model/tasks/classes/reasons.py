@@ -97,7 +97,7 @@ class Wording:
         yield Reason(input="embedding", text=text, value=None, effect=float(effects.of_embedding[query]))
 
     def _plainest(self, column: int, inputs: Array) -> int:
-        """A partner's newest amount is usually the node's own, from the event that they share. It is then one reason."""
+        """A partner's newest amount is usually the node's own, from their shared event. That is one reason."""
         name, meaning = self.meanings[column]
         own = self.column_of.get(name.removesuffix(".partner.newest") + ".own.newest", column)
         return own if meaning.feature and inputs[own] == inputs[column] else column
