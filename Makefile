@@ -35,10 +35,11 @@ servers:
 test:
 	$(MAKE) --jobs 2 lint pytest
 
-# One test runs first, so that Numba compiles the model once and not in both processes.
+# One test runs first, so that Numba compiles the model once and not in each process. The tests often wait for servers,
+# so three processes suit two cores.
 pytest: .venv/.test servers
 	$(BIN)/pytest --quiet tests/model/test_ranking.py -k model_file
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 # implicit has no wheel for Python 3.15, and its CUDA part is not needed.
 export IMPLICIT_DISABLE_CUDA = 1
