@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it once, as it is imported.
 for name in [name for name in os.environ if name.startswith("CPDG_")]:
     del os.environ[name]
 os.environ["CPDG_IGNORE_ENV_FILE"] = "1"

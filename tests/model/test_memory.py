@@ -139,7 +139,6 @@ def test_the_compiled_chain_is_torchs_gru(scale):
 
 def test_the_cuda_chain_is_the_cpus_in_tritons_interpreter(monkeypatch):
     """The interpreter runs one program at a time, so this shows nothing of how they wait for each other."""
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
     pytest.importorskip("triton")
     from model.backbone.gru_chain_cuda import gru_chain_cuda
 
