@@ -110,6 +110,7 @@ def decisions(each_seed: Runs) -> Rows:
 TRANSFERS: dict[str, tuple[str, dict[str, Any]]] = {
     "Beauty, over time": ("amazon_beauty", {}),
     "Gowalla, over time": ("gowalla_nyc", {}),
+    "MathOverflow, comments to answers": ("mathoverflow", {"transfer": "field", "finetune_field": "answer"}),
 }
 VARIANTS: dict[str, dict[str, Any]] = {
     "No pre-training": {"pretrain_epochs": 0, "finetune_epochs": 4, "finetune_rate": 4e-3},
