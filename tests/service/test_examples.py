@@ -5,13 +5,15 @@ import json
 import pytest
 from sqlalchemy import select
 
-from app.sql.tables import leases, metadata
+from app.sql.tables import leases, metadata, watched_cases, watched_periods
 from tests.deployments import ADMIN, END
 
 
 def contents(deployment):
+    """All but what background loops write."""
+    tables = [table for table in metadata.sorted_tables if table not in (leases, watched_cases, watched_periods)]
     with deployment.database.read() as connection:
-        return [connection.execute(select(table)).all() for table in metadata.sorted_tables if table is not leases]
+        return [connection.execute(select(table)).all() for table in tables]
 
 
 def calls(schema):

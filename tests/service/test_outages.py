@@ -77,7 +77,7 @@ def test_after_a_failover_it_leaves_the_demoted_redis(deploy, trained_backup):
         client.post("/events", json=awkward(5))
         relay.target = new.port
         assert_heals(client)
-        assert new.client.dbsize() == 1
+        until(lambda: new.client.dbsize() == 1)  # The old build is dropped after the switch.
 
 
 def test_it_leaves_postgresql_connections_that_have_gone_silent(deploy, trained_backup, postgres_server, monkeypatch):
