@@ -187,7 +187,8 @@ def test_the_budget_goes_to_customers_who_have_not_left_and_reasons_name_no_part
     ]
     state = train(dataset(rows), Config.of(**QUICK, label_horizon=7 * 86400, alert_budget=0.1)).state
     staying, task = [f"u{user}" for user in np.flatnonzero(last_day >= 60)], state.description.task()
-    assert sum(map(task.raises_alert, state.classify(staying))) == pytest.approx(0.1 * len(staying), abs=4)
+    now = np.full(len(staying), state.newest + 1)  # The threshold was set for this moment.
+    assert sum(map(task.raises_alert, state.classify(staying, time=now))) == pytest.approx(0.1 * len(staying), abs=2)
     assert task.tree_share < 1
     assert not [name for name in task.inputs if "partner" in name]
 
