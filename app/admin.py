@@ -36,7 +36,6 @@ def erase(settings: Settings, database: Database, remove: Callable[[Connection],
 
 
 async def _drop_records(settings: Settings, deployment: str, build: str, keys: list[int]) -> None:
-
     if redis := RedisClient.of(settings):
         async with redis.raw:
             await drop_records(redis, hash_names(deployment, build, cluster=settings.redis_cluster), keys)

@@ -8,8 +8,8 @@ It makes its own data, and runs each case with and without `fused_cuda`. With --
 
 import argparse
 import copy
-import itertools
 import json
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -29,22 +29,19 @@ def scores(predictor: Predictor, events: Events) -> np.ndarray:
     return torch.from_numpy(logits).sigmoid().numpy()
 
 
-def check(backbone: str, device: str, fused: bool = False) -> dict[str, float]:
+def check(backbone: str, device: str) -> Iterator[dict[str, float]]:
+    """Yields a result without `fused_cuda`, and then one with it."""
     events = skewed(20_000, 2000)
     data = Dataset(events, Labels.of_events(events, np.where(events.dst % 3 == 0, "a", "b").astype(object)))
     settings = {"backbone": backbone, "pretrain_epochs": 2, "class_epochs": 1, "batch_size": 200}
-    there, here = (
-        train(data, Config.of(**settings, device=each, fused_cuda=fused), PAPER_SHARES) for each in (device, "cpu")
-    )
-    model = there.predictor
-    difference = float(np.abs(scores(model, events) - scores(copy.deepcopy(model).cpu(), events)).max())
-    result = {
-        "largest_score_difference": difference,
-        "ap": there.report["link"]["ap"],
-        "ap_on_cpu": here.report["link"]["ap"],
-    }
-    assert difference < 1e-4 and abs(result["ap"] - result["ap_on_cpu"]) < 0.02, result
-    return result
+    ap_on_cpu = train(data, Config.of(**settings, device="cpu"), PAPER_SHARES).report["link"]["ap"]
+    for fused in (False, True):
+        trained = train(data, Config.of(**settings, device=device, fused_cuda=fused), PAPER_SHARES)
+        model, ap = trained.predictor, trained.report["link"]["ap"]
+        difference = float(np.abs(scores(model, events) - scores(copy.deepcopy(model).cpu(), events)).max())
+        result = {"fused_cuda": fused, "largest_score_difference": difference, "ap": ap, "ap_on_cpu": ap_on_cpu}
+        assert difference < 1e-4 and abs(ap - ap_on_cpu) < 0.02, result
+        yield result
 
 
 if __name__ == "__main__":
@@ -52,8 +49,9 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--events", type=int, default=1_000_000)
     given = parser.parse_args()
-    for name, fused in itertools.product(BACKBONES, (False, True)):
-        print(json.dumps({"backbone": name, "fused_cuda": fused, **check(name, given.device, fused)}), flush=True)
+    for name in BACKBONES:
+        for checked in check(name, given.device):
+            print(json.dumps({"backbone": name, **checked}), flush=True)
     for skew in (1.5, 3):
         stream = skewed(given.events, given.events // 10, skew=skew)
         print(json.dumps({"skew": skew, "pyg": peer_rate(stream, given.device)}), flush=True)

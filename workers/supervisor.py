@@ -31,16 +31,10 @@ NO_COMPILER = {"TORCH_DISABLE_NATIVE_JIT": "1"}
 log = structlog.get_logger()
 
 
-def _ranks(settings: Settings, job: jobs.Job) -> int:
-    if settings.trainer_ranks <= 1:
-        return 1
-
-    check_ranks(job.request["config"]["device"], settings.trainer_ranks)
-    return settings.trainer_ranks
-
-
 def _command(settings: Settings, job: jobs.Job, lease: Lease) -> list[str]:
-    ranks = _ranks(settings, job)
+    ranks = settings.trainer_ranks
+    if ranks > 1:
+        check_ranks(job.request["config"]["device"], ranks)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     return [sys.executable, "-P", *(torchrun if ranks > 1 else []), "-m", "workers", str(job.id), str(lease.epoch)]
 
