@@ -1,5 +1,6 @@
 """Private Redis, Redis Cluster, PostgreSQL and S3 servers on loopback, each stopped when its block ends."""
 
+import atexit
 import contextlib
 import os
 import shutil
@@ -36,10 +37,17 @@ def program(*names: str) -> str:
 
 
 def free_port() -> int:
-    """From below the range that outgoing connections use, so that it stays free while a server restarts."""
+    """Return a port that stays free for this process, even while its server is yet to start or is restarting.
+
+    It lies below the range that outgoing connections use. Processes that run side by side, such as pytest's workers,
+    keep off each other's ports by holding the UDP port of the same number until they end.
+    """
     while True:
         port = 20_000 + int.from_bytes(os.urandom(2)) % 12_000
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as attempt:
+            attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            atexit.register(attempt.pop_all().close)
             return port
 
 
