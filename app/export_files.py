@@ -16,8 +16,8 @@ from model.events import TAGS
 TEXT, NUMBER, TIME, FLAG = "VARCHAR", "DOUBLE", "TIMESTAMPTZ", "BOOLEAN"
 EVENT_COLUMNS = ("src", "dst", "time", "id", "features", "label", *TAGS, "known")
 HEADERS = re.compile(
-    r"src,(dst,)?time,id,features,label,field(,known)?|src,rank,dst,score|node(,e\d+)+|node,label,p_.*"
-    r"|task,id,node,dst,time,label,risk,alert,p_.*",
+    r"src,(dst,)?time,id,features,label,field(,kind)?(,known)?|src,rank,dst,score|node(,e\d+)+|node,label,p_.*"
+    r"|node,time,attributes,hidden,side|node,rank,similar,score|task,id,node,dst,time,label,risk,alert,p_.*",
     re.S,
 )
 EXPORTED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?\+00")
@@ -50,7 +50,7 @@ def _is_an_export(path: Path) -> bool:
         except duckdb.Error:
             return False
     times = [value for name, value in zip(names, row, strict=False) if name == "time"]
-    return bool(HEADERS.fullmatch(",".join(names))) and all(EXPORTED_TIME.fullmatch(time or "") for time in times)
+    return bool(HEADERS.fullmatch(",".join(names))) and all(EXPORTED_TIME.fullmatch(time) for time in times if time)
 
 
 def write_table(columns: dict[str, str], rows: Iterable[tuple[Any, ...]], path: Path, home: Path) -> int:

@@ -1,8 +1,8 @@
 """Writes events, or a version's answers for all nodes, to Parquet or CSV."""
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -10,20 +10,25 @@ from typing import Any, Literal
 import numpy as np
 from sqlalchemy import Connection
 
+from app.catalogue.conditions import read_max_per, read_where
 from app.errors import InvalidError, UnavailableError
 from app.events.times import iso
 from app.export_files import EVENT_COLUMNS, FLAG, NUMBER, TEXT, TIME, check_target, write_table
 from app.memory.state import NO_MODEL, ServingState
+from app.serving.lists import ListQuery, Page
 from app.serving.query_time import query_time
-from app.serving.recommend import Recommender
+from app.serving.recommend import Recommendation, Recommender
+from app.serving.similar import SimilarLists
+from app.serving.trends import Trend
 from app.serving.waiting import WaitingLabels
 from app.settings import Settings
 from app.sql import listing, nodes, standing, versions, vocabulary
 from app.sql.database import LONG, Database
 from app.sql.head import read_head
 from app.sql.long_reads import Show, read_whole
+from model.attributes import FROM_THE_START
 from model.events import DEFAULT_TASK, Array
-from model.inference import DESTINATION, SOURCE
+from model.inference import DESTINATION, NEVER_SEEN, SOURCE
 
 Table = tuple[dict[str, str], Iterator[tuple[Any, ...]]]  # the columns' names and types, and the rows
 
@@ -31,11 +36,25 @@ NODES_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
+class Lists:
+    """The options for recommendations and similar items, as the command takes them."""
+
+    k: int = 10
+    offset: int = 0
+    where: str | None = None
+    max_per: list[str] = field(default_factory=list)
+    kind: str | None = None
+    exclude_seen: bool = False
+
+    def query(self) -> ListQuery:
+        return ListQuery(self.k, self.offset, where=read_where(self.where) or {}, max_per=read_max_per(self.max_per))
+
+
+@dataclass(frozen=True)
 class Export:
-    what: Literal["events", "embeddings", "classes", "recommendations"]
+    what: Literal["events", "nodes", "embeddings", "classes", "recommendations", "similar"]
     path: Path
-    k: int
-    exclude_seen: bool
+    lists: Lists
     task: str | None
     force: bool
     version: str | None = None  # By default it is the one that is activated.
@@ -45,9 +64,18 @@ def export(settings: Settings, database: Database, wanted: Export, show: Show) -
     """Returns the number of `rows`, and for events any `other_tasks`, whose labels are not in the file."""
     if wanted.task is not None and wanted.what not in ("events", "classes"):
         raise InvalidError(f"--task is for events and classes, not for {wanted.what}")
-    if wanted.version is not None and wanted.what == "events":
-        raise InvalidError("--version is for a model's answers, not for events")
+    if wanted.version is not None and wanted.what in ("events", "nodes"):
+        raise InvalidError(f"--version is for a model's answers, not for {wanted.what}")
+    query = wanted.lists.query()
+    if wanted.what not in ("recommendations", "similar") and (query.where or query.max_per or query.offset):
+        raise InvalidError(
+            f"--where, --max-per and --offset are for recommendations and similar, not for {wanted.what}"
+        )
+    if wanted.lists.kind is not None and wanted.what != "recommendations":
+        raise InvalidError(f"--kind is for recommendations, not for {wanted.what}")
     check_target(wanted.path, force=wanted.force)
+    if wanted.what == "nodes":
+        return {"rows": read_whole(database, show, partial(_write_nodes, wanted.path, settings.folder()))}
     if wanted.what != "events":
         with asyncio.Runner() as runner:
             table = _Answers(settings, database, runner, show).table(wanted)
@@ -60,6 +88,19 @@ def export(settings: Settings, database: Database, wanted: Export, show: Show) -
         return write_table(*_events(connection, task, show), wanted.path, settings.folder())
 
     return {"rows": read_whole(database, show, write)} | ({"task": task, "other_tasks": others} if others else {})
+
+
+def _write_nodes(path: Path, home: Path, connection: Connection, show: Show) -> int:
+    """Every change, so that an import gives the same history. A first one that holds from the start has no time."""
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for done, page in listing.attribute_pages(connection):
+            show("exporting", done)
+            yield from ((node, None if time == FROM_THE_START else iso(time), *rest) for node, time, *rest in page)
+
+    return write_table(
+        {"node": TEXT, "time": TIME, "attributes": TEXT, "hidden": FLAG, "side": TEXT}, rows(), path, home
+    )
 
 
 def _labels_to_export(connection: Connection, named: str | None) -> tuple[str, list[str]]:
@@ -80,11 +121,15 @@ def _events(connection: Connection, task: str, show: Show) -> Table:
         del columns["dst"]
     if not listing.has_known_times(connection, task):
         del columns["known"]
+    if not vocabulary.names_of(connection, "kind"):
+        del columns["kind"]
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for done, page in listing.event_pages(connection, task):
             show("exporting", done)
-            for src, dst, time, *rest, known in page:
+            for src, dst, time, *rest, kind, known in page:
+                if "kind" in columns:
+                    rest.append(kind)
                 if "known" in columns:
                     rest.append(None if known is None else iso(known))
                 yield (src, iso(time), *rest) if no_dst else (src, dst, iso(time), *rest)
@@ -109,17 +154,25 @@ class _Answers:
             model.description.task(wanted.task)
         else:
             model.require_links()
+            model.description.kinds.mask(wanted.lists.kind)
         self.show("rebuilding node memory", 0)
         self.build = self.state.build = self.run(self.state.maker.make(head, epoch=0, in_order=True))
         self.graph, self.time = self.build.graph, query_time(self.build, None)
         if wanted.what == "classes":
             return self._classes(wanted.task)
-        return self._embeddings() if wanted.what == "embeddings" else self._recommendations(wanted)
+        if wanted.what == "embeddings":
+            return self._embeddings()
+        query = replace(wanted.lists.query(), time=self.time)
+        return self._similar(query) if wanted.what == "similar" else self._recommendations(wanted.lists, query)
 
     def _nodes(self, *roles: int) -> Iterator[tuple[list[str], Array, Array]]:
         """The nodes that have had these roles, a few at a time: their ids, their keys, and a query time for each."""
         keys = self.graph.keys()
         keys = keys[np.isin(self.graph.roles(keys), roles)]
+        if NEVER_SEEN in roles:
+            described = self.build.catalogue.index.rows.keys()[1:]
+            is_new_item = (self.graph.roles(described) == NEVER_SEEN) & self.graph.can_be_offered(described, self.time)
+            keys = np.append(keys, described[is_new_item])
         for start in range(0, len(keys), NODES_AT_ONCE):
             self.show("exporting", start / len(keys))
             some = keys[start : start + NODES_AT_ONCE].tolist()
@@ -148,19 +201,26 @@ class _Answers:
         )
         return {"node": TEXT, **{f"e{at}": "FLOAT" for at in range(size)}}, rows
 
-    def _recommendations(self, wanted: Export) -> Table:
-        recommend = partial(
-            Recommender(self.state).recommend,
-            k=wanted.k,
-            exclude_seen=wanted.exclude_seen,
-            allow=None,
-            deny=(),
-            at=self.time,
+    def _recommendations(self, lists: Lists, query: ListQuery) -> Table:
+        recommender = Recommender(self.state)
+
+        async def page_for(source: str) -> Page:
+            wanted = Recommendation(source, kind=lists.kind, exclude_seen=lists.exclude_seen)
+            return (await recommender.recommend(wanted, query)).page
+
+        return {"src": TEXT, "rank": "INTEGER", "dst": TEXT, "score": NUMBER}, self._lists(page_for, query, SOURCE)
+
+    def _similar(self, query: ListQuery) -> Table:
+        page_for = partial(
+            SimilarLists(self.state, Trend(self.state, "src"), Trend(self.state, "dst")).page, query=query
         )
-        rows = (
-            (source, rank, *item)
-            for names, _, _ in self._nodes(SOURCE, SOURCE | DESTINATION)
-            for source in names
-            for rank, item in enumerate(self.run(recommend(source)).items, 1)
-        )
-        return {"src": TEXT, "rank": "INTEGER", "dst": TEXT, "score": NUMBER}, rows
+        rows = self._lists(page_for, query, DESTINATION, NEVER_SEEN)
+        return {"node": TEXT, "rank": "INTEGER", "similar": TEXT, "score": NUMBER}, rows
+
+    def _lists(
+        self, page_for: Callable[[str], Coroutine[Any, Any, Page]], query: ListQuery, *roles: int
+    ) -> Iterator[tuple[Any, ...]]:
+        for names, _, _ in self._nodes(*roles, SOURCE | DESTINATION):
+            for name in names:
+                for rank, item in enumerate(self.run(page_for(name)).items, 1 + query.offset):
+                    yield name, rank, item.id, item.score

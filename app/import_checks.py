@@ -8,13 +8,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from sqlalchemy import Connection, func, select
 
+from app import limits
 from app.errors import ConflictError, InvalidError
+from app.events.files.catalogues import node_chunks
 from app.events.files.events import event_chunks
 from app.events.files.raw_table import identifier
 from app.events.files.reader import Rows
 from app.events.schema import TEXT_KEYS
 from app.events.times import iso
-from app.sql import versions
+from app.events.values import near_miss
+from app.sql import versions, vocabulary
 from app.sql.append import id_taken
 from app.sql.database import BULK, Database
 from app.sql.head import Head
@@ -50,6 +53,21 @@ def check_names(connection: Connection, head: Head, files: Sequence[Rows]) -> No
                 intake.expected.label_task(None)
         except InvalidError as error:
             raise InvalidError(f"{rows.path}: {error}, with --task") from None
+
+
+def check_catalogue(database: Database, rows: Rows) -> None:
+    """Refuse values that are no attributes, near misses of known names, and more names than a log may have."""
+    names = {name for chunk in node_chunks(rows, CHUNK) for node in chunk for name in node["attributes"] or ()}
+    with database.read() as connection:
+        known, words = vocabulary.names_of(connection, "attribute"), [("attribute", name) for name in sorted(names)]
+        stored = vocabulary.Vocabulary(connection, words)
+    if len(known | names) > limits.ATTRIBUTE_NAMES:
+        raise InvalidError(
+            f"{rows.path}: a log may have {limits.ATTRIBUTE_NAMES} names of attributes: choose with --attributes"
+        )
+    for word in words:
+        if (meant := stored.mistaken_for(word)) is not None:
+            raise InvalidError(f"{rows.path}: attributes: {near_miss(word[1], meant)}")
 
 
 class FileDigest(NamedTuple):

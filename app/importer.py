@@ -1,7 +1,7 @@
 """Appends files to the log, in short transactions that each record how far the import has come."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,17 +11,27 @@ import filelock
 from sqlalchemy import Connection
 
 from app.errors import ConflictError, InvalidError
+from app.events.files.catalogues import node_chunks, open_catalogues
 from app.events.files.events import event_chunks
 from app.events.files.options import Options
-from app.events.files.reader import Rows, open_rows
+from app.events.files.reader import Contents, Rows, open_rows
 from app.events.values import Role
-from app.import_checks import NOTHING_STORED, Existing, Overlap, check_events, check_names, check_overlaps
+from app.import_checks import (
+    NOTHING_STORED,
+    Existing,
+    Overlap,
+    check_catalogue,
+    check_events,
+    check_names,
+    check_overlaps,
+)
 from app.import_times import choose_shift, refuse_outliers
 from app.settings import Settings
-from app.sql import claims, imports, vocabulary
+from app.sql import catalogue, claims, imports, vocabulary
 from app.sql.allowed_times import AllowedTimes
 from app.sql.append import Batch, Receipt, append_events, id_taken
 from app.sql.database import BULK, LONG, Database
+from app.sql.describing import append_nodes
 from app.sql.erasure import reshape
 from app.sql.head import Head, lock_head, read_head
 from app.sql.labels import append_labels
@@ -46,7 +56,9 @@ class Importer:
     existing: Existing = "ask"
     dry_run: bool = False
 
-    def run(self, files: Sequence[Path], labels: Path | None) -> list[dict[str, Any]]:
+    def run(
+        self, files: Sequence[Path], labels: Path | None, catalogues: Mapping[Contents, Path] | None = None
+    ) -> list[dict[str, Any]]:
         """Check every file, and only then store them. Returns a summary of each."""
         with contextlib.ExitStack() as stack:
             stack.enter_context(filelock.FileLock(self.settings.folder() / "import.lock"))  # Two might overlap.
@@ -54,19 +66,28 @@ class Importer:
             options = replace(self.options, no_dst=self.options.no_dst or head.no_dst)
             if options.no_dst and not head.no_dst and head.events:
                 raise InvalidError("--no-dst: this log's events have destinations; use another data folder")
-            event_files = [self._open(stack, head, path, options, labels=False) for path in files]
+            event_files = [self._open(stack, head, path, options, "events") for path in files]
             opened = list(event_files)
+            other_options = options.beside_events() if files else options
             if labels:
-                opened.append(self._open(stack, head, labels, options.for_labels() if files else options, labels=True))
+                opened.append(self._open(stack, head, labels, other_options, "labels"))
+            described = open_catalogues(
+                catalogues or {}, other_options, any_time=self.shift_to_now, stored=partial(self._stored, head)
+            )
+            opened += map(stack.enter_context, described)
             if options.task and not any("label" in rows.roles for rows in opened):
                 raise InvalidError("--task names the task of labels: name their column with --label, or give --labels")
 
-            if head.bipartite is None or (files and not head.events):  # The log's shape is still open.
-                head.bipartite = self.settings.bipartite
+            with self.database.read() as connection:
+                is_open = head.bipartite is None or (files and not head.events and not catalogue.has_any(connection))
+            head.bipartite = self.settings.bipartite if is_open else head.bipartite
             head.no_dst = options.no_dst
             shift = self._place_in_time(head, event_files, opened)
             for rows in event_files:
                 head.bipartite = rows.is_bipartite(head.bipartite)
+            if head.bipartite is None and described:
+                has_sides = any(rows.mapping.side for rows in opened) or None
+                head.bipartite = has_sides if options.bipartite is None else options.bipartite
             overlaps = self._check(head, event_files, opened, shift)
 
             about = {"bipartite": head.bipartite, "dry_run": self.dry_run, "shifted_by_days": round(shift / DAY, 3)}
@@ -86,13 +107,14 @@ class Importer:
             head = read_head(connection)
         return replace(head, bipartite=like.bipartite, no_dst=like.no_dst) if like else head
 
-    def _open(self, stack: contextlib.ExitStack, head: Head, path: Path, options: Options, *, labels: bool) -> Rows:
-        def stored(role: Role, texts: set[str]) -> set[str]:
-            with self.database.read() as connection:
-                return stored_as_written(connection, head.ids, role, texts)
+    def _stored(self, head: Head, role: Role, texts: set[str]) -> set[str]:
+        with self.database.read() as connection:
+            return stored_as_written(connection, head.ids, role, texts)
 
+    def _open(self, stack: contextlib.ExitStack, head: Head, path: Path, options: Options, holds: Contents) -> Rows:
         self.show(f"reading {path.name}", 0)
-        return stack.enter_context(open_rows(path, options, labels=labels, any_time=self.shift_to_now, stored=stored))
+        stored = partial(self._stored, head)
+        return stack.enter_context(open_rows(path, options, holds=holds, any_time=self.shift_to_now, stored=stored))
 
     def _place_in_time(self, head: Head, event_files: list[Rows], opened: list[Rows]) -> int:
         """Returns the shift. Outliers go first, so that they cannot set it."""
@@ -111,6 +133,10 @@ class Importer:
     def _check(self, head: Head, event_files: list[Rows], opened: list[Rows], shift: int) -> dict[Rows, Overlap]:
         with self.database.read() as connection:
             check_names(connection, head, opened)
+        for rows in opened:
+            if rows.mapping.is_catalogue:
+                self.show(f"checking {rows.path.name}", 0)
+                check_catalogue(self.database, rows)
         if self.existing in ("ask", "append") and not self.options.skip_bad_rows:
             check_overlaps(event_files, by_id_only=self.existing == "append")
         found = {}
@@ -146,6 +172,8 @@ class Importer:
             matcher = Matcher(head, shift, by_id_only=self.existing == "append")
             chunks: Iterable[Any] = event_chunks(rows, ROWS_A_TRANSACTION, done, shift)
             store: Callable[[Connection, Any], Receipt] = partial(self._store_events, matcher, number)
+        elif rows.mapping.is_catalogue:
+            chunks, store = node_chunks(rows, ROWS_A_TRANSACTION, shift), partial(self._store_nodes, head, number)
         else:
             chunks, store = rows.read(ROWS_A_TRANSACTION), partial(self._store_labels, shift, number)
 
@@ -183,7 +211,8 @@ class Importer:
         """Record the import. Returns its number, how many of its rows need no storing, and the receipt for those."""
         with self.database.write(BULK) as connection:
             record = imports.begin(connection, str(rows.path), rows.fingerprint, shift, append=append)
-            vocabulary.note_types(connection, rows.feature_types)
+            vocabulary.note_types(connection, {} if rows.mapping.is_catalogue else rows.feature_types)
+            vocabulary.note_texts(connection, rows.mapping.texts)
             vocabulary.note_sides(connection, rows.mapping.sides)
             if append:
                 return record.id, record.rows_read, Receipt(duplicates=record.rows_read)
@@ -211,6 +240,9 @@ class Importer:
         receipt.duplicates, receipt.erased = receipt.duplicates + len(same), receipt.erased + erased
         return receipt
 
+    def _store_nodes(self, head: Head, number: int, connection: Connection, chunk: Any) -> Receipt:
+        return append_nodes(connection, chunk, head.bipartite, atomic=False, imported=number)
+
     def _store_labels(self, shift: int, number: int, connection: Connection, chunk: Any) -> Receipt:
         for row in chunk:
             row |= {role: row[role] + shift for role in ("time", "known") if row.get(role) is not None}
@@ -231,6 +263,7 @@ def _outcome(number: int, total: Receipt) -> dict[str, Any]:
         "erased": total.erased,
         "unknown_features": sorted(total.unknown_features),
         "unknown_tasks": sorted(total.unknown_tasks),
+        "unknown_kinds": sorted(total.unknown_kinds),
         "rejected": 0,
         "rejections": [str(error) for _, error in total.refused],
     }

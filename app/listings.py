@@ -14,7 +14,7 @@ from model.events import DEFAULT_TASK
 from model.ids import node_key
 from model.reports import Report
 
-Value = bool | int | float | str
+Value = bool | int | float | str | list[str]
 TrainingSettings = dict[str, Value | dict[str, dict[str, Value]]]  # by name, and then each named task's under `tasks`
 
 
@@ -86,6 +86,7 @@ class ListedEvent(TypedDict):
     label: str | None
     task: str | None
     field: str | None
+    kind: str | None
 
 
 class LabelCounts(TypedDict):

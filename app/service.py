@@ -22,6 +22,8 @@ from app.memory.updater import Updater
 from app.serving.ingest import Ingest
 from app.serving.queries import Queries
 from app.serving.recommend import Recommender
+from app.serving.similar import SimilarLists
+from app.serving.trends import Trend
 from app.settings import Settings
 
 THREADS = 24
@@ -37,6 +39,8 @@ class Service:
         self.ingest = Ingest(self.state, self.updater)
         self.queries = Queries(self.state)
         self.recommender = Recommender(self.state)
+        self.busy = Trend(self.state, "src")
+        self.similar = SimilarLists(self.state, self.busy, self.recommender.trend)
 
     def _loops(self) -> list[Loop]:
         """The background work, in the order in which its errors explain most."""
@@ -55,6 +59,7 @@ class Service:
             ),
             Loop(watched("apply", longest_pause=1), self.updater.run_once, pause=0, limit=lambda: 60),
             Loop(watched("load"), rebuilder.load_coming_version, pause=0.2, limit=lambda: 300),
+            Loop(watched("catalogue"), rebuilder.follow_catalogue, pause=0.2, limit=lambda: 300),
             Loop(watched("rebuild"), rebuilder.rebuild_if_needed, pause=0.05, limit=replay_limit),
             Loop(watched("snapshot"), partial(upkeep.renew_snapshot, state, lease), pause=2, limit=replay_limit),
             Loop(watched("scrub"), partial(upkeep.finish_erasures, state), pause=1, limit=replay_limit),

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from app.errors import InvalidError
 from app.events.schema import one_line
-from app.events.times import seconds
+from app.events.times import LIKELY_DAYS, seconds
 from model.config import GROUPS, TASK_SETTINGS, Config, grouped
 from model.errors import TrainingError
 from model.events import DEFAULT_TASK
@@ -15,8 +15,8 @@ from model.events import DEFAULT_TASK
 CONFIG = TypeAdapter(Config)
 LABEL_DURATIONS = ("label_delay", "label_horizon")
 DURATIONS = ("interval", *LABEL_DURATIONS)
-LIKELY_DAYS = 60  # A bare number below this was hardly meant as seconds.
 NAMES = ("default_label", "labels_from", "pretrain_field", "finetune_field")
+LISTS = ("target_kinds", "ignore_attributes")
 REMOVED = (None, False, "none")  # Any of these, as the value of tasks.NAME, removes that task.
 
 
@@ -78,6 +78,10 @@ def make_config(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
 
 
 def _read(setting: str, value: Any) -> Any:
+    if setting in LISTS:  # On a command line, it is written as a,b or as in TOML.
+        parts = value.strip().removeprefix("[").removesuffix("]").split(",") if isinstance(value, str) else value
+        parts = [parts] if isinstance(parts, int) else parts
+        return [name for each in parts if (name := str(each).strip(" '\""))] if isinstance(parts, list) else value
     if setting in NAMES and isinstance(value, int):
         return str(value).lower()
     if setting in LABEL_DURATIONS and 0 < (bare := _as_number(value)) < LIKELY_DAYS:

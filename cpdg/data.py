@@ -8,7 +8,7 @@ from typer import Argument, Option
 from app.errors import InvalidError
 from app.events.files.options import Options
 from cpdg.output import counted, progress, report
-from cpdg.shared import LABEL_COLUMNS, Json, open_log, reads_files
+from cpdg.shared import Items, Json, Nodes, Users, catalogues_among, open_log, reads_files
 from cpdg.summaries import file_lines
 lazy from app import exporter
 lazy from app.backup import back_up
@@ -27,6 +27,9 @@ def import_(
     ] = None,
     *,
     labels: Annotated[Path | None, Option(help="A file of labels, stored after the events.")] = None,
+    items: Items = None,
+    users: Users = None,
+    nodes: Nodes = None,
     shift_to_now: Annotated[bool, Option("--shift-to-now", help="Move all times so that the newest is now.")] = False,
     allow_gap: Annotated[bool, Option("--allow-gap", help="Accept times far outside the rest of the log.")] = False,
     replace: Annotated[bool, Option("--replace", help="Give events that the log has the file's values.")] = False,
@@ -40,17 +43,16 @@ def import_(
     as_json: Json = False,
     options: Options,
 ) -> None:
-    """Append files of events or labels to the log."""
-    if not files and not labels:
-        raise InvalidError("name a file of events, or one of labels with --labels")
+    """Append files of events, labels or attributes to the log."""
+    catalogues = catalogues_among(options, labels, items, users, nodes)
+    if not files and not labels and not catalogues:
+        raise InvalidError("name a file of events, one of labels with --labels, or a catalogue with --items")
     if replace + skip_existing + append > 1:
         raise InvalidError("give only one of --replace, --skip-existing and --append")
-    if not labels and (options.node or options.event or options.known):
-        raise InvalidError(LABEL_COLUMNS)
     existing: Existing = "replace" if replace else "skip" if skip_existing else "append" if append else "ask"
     with progress() as show:
         importer = Importer(*open_log(), options, show, shift_to_now, allow_gap, existing, dry_run)
-        summaries = importer.run(files or [], labels)
+        summaries = importer.run(files or [], labels, catalogues)
     totals = {
         name: sum(summary.get(name, 0) for summary in summaries) for name in ("accepted", "duplicates", "rejected")
     }
@@ -58,17 +60,24 @@ def import_(
 
 
 def export(
-    what: Literal["events", "embeddings", "classes", "recommendations"],
+    what: Literal["events", "nodes", "embeddings", "classes", "recommendations", "similar"],
     file: Annotated[Path, Argument(help="Ends in .parquet, .csv or .csv.gz.")],
     task: Annotated[str | None, Option(help="The task of the classes, or of the events' labels.")] = None,
-    k: Annotated[int, Option("--k", "-k", min=1, max=1000, help="Recommendations for each source.")] = 10,
+    k: Annotated[int, Option("--k", "-k", min=1, max=1000, help="The length of each list.")] = 10,
+    offset: Annotated[int, Option(min=0, max=999, help="Leave out so many of each list's first.")] = 0,
+    where: Annotated[
+        str | None, Option(help='List only nodes that match this JSON, such as {"in_stock": true}.')
+    ] = None,
+    max_per: Annotated[list[str] | None, Option(help="At most so many of one value, such as brand:2.")] = None,
+    kind: Annotated[str | None, Option(help="Recommend for this kind of event.")] = None,
     exclude_seen: Annotated[bool, Option("--exclude-seen", help="Recommend only what is new to the source.")] = False,
     version: Annotated[str | None, Option(help="Answer with this version, even if it does not serve.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the file even if it is not an earlier export.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write the events, or answers for all nodes, to a file."""
-    wanted = exporter.Export(what, file, k, exclude_seen, task, force, version)
+    """Write the events, the attributes, or answers for all nodes, to a file."""
+    lists = exporter.Lists(k, offset, where, max_per or [], kind, exclude_seen)
+    wanted = exporter.Export(what, file, lists, task, force, version)
     with progress() as show:
         written = exporter.export(*open_log(), wanted, show)
     lines = [f"Wrote {counted(written['rows'], 'row')} to {file}"]
@@ -104,7 +113,11 @@ def events(
     for row in rows:
         label = f"{row['task']}: {row['label']}" if row["task"] else row["label"]
         lines.append(
-            "  ".join(filter(None, [f"{row['offset']:>10}", row["time"], row["src"], row["dst"], row["id"], label]))
+            "  ".join(
+                filter(
+                    None, [f"{row['offset']:>10}", row["time"], row["src"], row["dst"], row["kind"], row["id"], label]
+                )
+            )
         )
     report({"events": rows}, as_json, lines or ["There are no such events."])
 

@@ -16,6 +16,8 @@ lazy from app.sql.erasure import Removed
 def _erase(remove: Callable[[Connection], Removed], as_json: bool) -> None:
     gone = admin.erase(*open_log(), remove)
     lines = [f"Erased {counted(gone['events'], 'event')} and {counted(gone['labels'], 'later label')}."]
+    if changes := gone.get("attribute_changes"):
+        lines.append(f"Erased {counted(changes, 'change')} to attributes.")
     if held := gone.get("labels_held"):
         lines.append(f"Labels on those events are kept, {held:,} in all. They count again if their events return.")
     report(gone, as_json, [*lines, "Retrain in full to clear the weights too."])
@@ -38,5 +40,5 @@ def delete_event(
 
 
 def erase(node: str, as_json: Json = False) -> None:
-    """Erase a node's events and labels for good."""
+    """Erase a node's events, labels and attributes for good."""
     _erase(lambda connection: erasure.erase_node(connection, node), as_json)

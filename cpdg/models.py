@@ -12,7 +12,19 @@ lazy from sqlalchemy import Connection
 from app.errors import InvalidError
 from app.events.files.options import Options
 from cpdg.output import counted, progress, report, training_step
-from cpdg.shared import LABEL_COLUMNS, Changes, ConfigFile, Json, check_task_name, open_log, read_changes, reads_files
+from cpdg.shared import (
+    Changes,
+    ConfigFile,
+    Items,
+    Json,
+    Nodes,
+    Users,
+    catalogues_among,
+    check_task_name,
+    open_log,
+    read_changes,
+    reads_files,
+)
 from cpdg.summaries import file_lines, headline_figures, metric_lines
 lazy from app import admin
 lazy from app.events.files.datasets import read_files
@@ -78,6 +90,9 @@ def evaluate(
     file: Path,
     *,
     labels: Annotated[Path | None, Option(help="A file of labels, as for import.")] = None,
+    items: Items = None,
+    users: Users = None,
+    nodes: Nodes = None,
     predictions: Annotated[Path | None, Option(help="Write each classifier's test cases to this file.")] = None,
     force: Annotated[bool, Option("--force", help="Replace that file even if it is not an earlier one.")] = False,
     pretrain_on: Annotated[Path | None, Option(help="Pre-train on this file instead.")] = None,
@@ -92,8 +107,7 @@ def evaluate(
     options: Options,
 ) -> None:
     """Train and test on files. Touches no service data."""
-    if not labels and (options.node or options.event or options.known):
-        raise InvalidError(LABEL_COLUMNS)
+    catalogues = catalogues_among(options, labels, items, users, nodes)
     shares, wanted = _shares(split), read_changes(config, changes) | ({} if seed is None else {"seed": str(seed)})
     with progress() as show:
         show(f"reading {file.name}", 0)
@@ -108,11 +122,11 @@ def evaluate(
         if options.task:
             wanted = {f"tasks.{options.task}": {}} | wanted
         settings = make_config(PRESETS[preset], wanted)
-        data, summaries, names = read_files(file, options, labels, with_names=bool(predictions))
+        data, summaries, names = read_files(file, options, labels, catalogues, with_names=bool(predictions))
         source = None
         if pretrain_on:
             source = read_files(
-                pretrain_on, replace(options, label=None, field=None, optional_features=True)
+                pretrain_on, replace(options, label=None, field=None, kind=None, optional_features=True)
             ).data.events
         trained = pipeline.train(
             data, settings, Shares(*shares), source=source, callback=Shown(), needs_classifier=bool(predictions)

@@ -14,6 +14,7 @@ lazy from pydantic import ValidationError
 
 from app.errors import InvalidError
 from app.events.files.options import Options
+lazy from app.events.files.reader import Contents
 lazy from app.housekeeping import open_database
 lazy from app.settings import Settings
 lazy from app.sql.database import Database
@@ -26,6 +27,9 @@ Changes = Annotated[
 ]
 
 ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file of training settings. --set overrides it.")]
+Items = Annotated[Path | None, Option("--items", help="A catalogue of items, with a row for each.")]
+Users = Annotated[Path | None, Option("--users", help="The same, of users.")]
+Nodes = Annotated[Path | None, Option("--nodes", help="The same, where ids tell the side or there is only one.")]
 
 FILE_OPTIONS = {
     "src": "The column of sources, by name or by number from 1.",
@@ -34,17 +38,20 @@ FILE_OPTIONS = {
     "label": "The column of the source's class.",
     "task": "The name of the task that the labels belong to.",
     "field": "The column of domains, for field transfer.",
+    "kind": "The column of kinds of event, such as view, cart and purchase.",
     "features": "Feature columns, as A,B or a pattern such as 'f*'.",
-    "categories": "Feature columns to treat as text even where they hold numbers.",
-    "numbers": "Feature columns to treat as numbers even where many cells are not.",
+    "categories": "Columns to treat as text even where they hold numbers.",
+    "numbers": "Columns to treat as numbers even where many cells are not.",
     "no_dst": "The events have no destination, as in a log of customers, times and amounts.",
     "delimiter": "The separator, if it is not found by itself.",
     "quote": "The quote character, or none if quotes are only part of the text.",
     "sheet": "The sheet of a workbook, by name or by number from 1.",
     "id": "Columns that together name an event, so that overlapping files add nothing twice.",
-    "node": "In a file of labels, the column of nodes.",
+    "node": "In a catalogue or a file of labels, the column of nodes.",
     "event": "In a file of labels, the column of event ids.",
     "known": "In a file of labels, the column of when each became known.",
+    "text": "In a catalogue, the columns of free text.",
+    "attributes": "In a catalogue, the columns to take. By default all are.",
     "bipartite": "Whether sources and destinations are two kinds of node.",
     "where": 'Keep the rows for which this SQL holds, such as "Quantity > 0".',
     "date_order": "How to read 01/02/03.",
@@ -53,13 +60,27 @@ FILE_OPTIONS = {
     "encoding": "The text encoding.",
     "skip_bad_rows": "Leave unusable rows out instead of stopping.",
 }
-LABEL_COLUMNS = "--node, --event and --known name columns in a file of labels: give one with --labels"
 FLAGS = {"no_dst": ["--no-dst"]}  # Typer would also offer --no-no-dst.
 
 
 def check_task_name(name: str) -> None:
     if not re.fullmatch(TASK_NAME, name):
         raise InvalidError(f"--task: {TASK_NAME_RULE}")
+
+
+def catalogues_among(
+    options: Options, labels: Path | None, items: Path | None, users: Path | None, nodes: Path | None
+) -> dict[Contents, Path]:
+    """The catalogues that were given. It refuses an option for a file that was not."""
+    given: dict[Contents, Path | None] = {"items": items, "users": users, "nodes": nodes}
+    catalogues = {holds: path for holds, path in given.items() if path}
+    if not labels and (options.event or options.known or (options.node and not catalogues)):
+        raise InvalidError("--node, --event and --known name columns in a file of labels: give one with --labels")
+    if not catalogues and (options.text or options.attributes):
+        raise InvalidError(
+            "--text and --attributes name columns in a catalogue: give one with --items, --users or --nodes"
+        )
+    return catalogues
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:

@@ -14,14 +14,15 @@ def _some(items: Sequence[object], total: int) -> str:
 
 def file_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"{summary['file']} ({summary['format']})"
-    yield from (f"  {name:<10}{text}" for name, text in _file_facts(summary))
+    yield from (f"  {name:<11}{text}" for name, text in _file_facts(summary))
     if summary.get("dry_run"):
         yield "  Nothing was stored: this was a dry run."
 
 
 def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     typed = [f"{name} ({kind})" for name, kind in summary.get("feature_types", {}).items()]
-    for role, columns in (summary["columns"] | ({"features": typed} if typed else {})).items():
+    named_as = "attributes" if "attributes" in summary["columns"] else "features"
+    for role, columns in (summary["columns"] | ({named_as: typed} if typed else {})).items():
         if columns:
             yield role, columns if isinstance(columns, str) else _some(columns[:12], len(columns))
     filtered, shift = summary["filtered_out"], summary.get("shifted_by_days")
@@ -50,6 +51,11 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield "left out", f"{summary['erased']:,} are from before their node was erased"
         if summary["unknown_features"]:
             yield "new", f"the serving version does not read {', '.join(summary['unknown_features'][:12])}: retrain"
+        if summary["unknown_kinds"]:
+            yield (
+                "new",
+                f"the serving version does not know the kinds {', '.join(summary['unknown_kinds'][:12])}: retrain",
+            )
         if summary["unknown_tasks"]:
             yield "new", f"no serving task learns from the labels of {', '.join(summary['unknown_tasks'][:12])}"
         if summary["rejected"]:
@@ -98,9 +104,17 @@ def _whole_model_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
     if strays := metrics["events"]["strays"]:
         yield f"Left out of training, as their times lie far from all the rest: {strays:,} of the events."
         yield "  One that is the newest sets the present, and so ages every node. See `cpdg events` and `delete-event`."
+    if kinds := metrics.get("kinds"):
+        targets, others = (", ".join(name or "(any other)" for name in kinds[part]) for part in ("targets", "others"))
+        yield f"Target kinds, which are predicted and tested: {targets}." + (f" Also read: {others}." if others else "")
+    if attributes := metrics.get("attributes"):
+        yield f"Attributes read: {', '.join(f'{name} ({kind})' for name, kind in attributes.items())}."
     yield from _link_lines(metrics["link"]) if "link" in metrics else [f"No links: {metrics['no_links']}."]
     if "recommend" in metrics:
         yield from _list_lines(metrics["recommend"])
+    if within := metrics.get("within"):
+        rates = "{predicted_rate:.2%} were predicted to meet again, and {observed_rate:.2%} did".format_map(within)
+        yield f"Within {within['seconds'] / 86400:.3g} days, of {within['pairs']:,} pairs that had met, {rates}."
     for task, classes in metrics["tasks"].items():
         yield from _class_lines(task, classes)
     for task, reason in metrics["untrained_tasks"].items():

@@ -12,7 +12,7 @@ from model.predictor import Predictor
 from model.state.advance import look
 from model.state.replay import NODES_AT_ONCE, apply, replay
 from model.state.stream import EMPTY_STREAM, Queries, Stream
-from model.state.summaries import recent_partners
+from model.state.summaries import records_around
 from model.state.table import Table
 from model.state.view import View
 from model.tasks.classes.counting import counted_for_now, falling_due, is_waiting, label_changes
@@ -69,7 +69,7 @@ class Classifier:
                 yield np.array([at]), view
             return
 
-        trial = self._records_around(events.ends.ravel(), forgotten, min(len(events), WHAT_IFS_AT_ONCE))
+        trial = records_around(self.table, events.ends.ravel(), forgotten, min(len(events), WHAT_IFS_AT_ONCE))
         stream = trial.stream(events)
         if spec.at_event:
             sources = trial.histories[stream.ends[:, 0]]
@@ -83,24 +83,17 @@ class Classifier:
         queries = Queries(stream.ends[:, :1].copy(), times[order], np.arange(1, len(order) + 1))
         yield from _pieces(order, replay(trial, stream, queries, each_alone=True))
 
-    def _records_around(self, keys: Array, forgotten: Array, window: int) -> Table:
-        find = self.table.index.find
-        around = np.concatenate([keys, *(recent_partners(self.table, row) for row in set(find(keys).tolist()))])
-        rows = set(find(around).tolist()) - {0, *find(forgotten).tolist()}
-        trial = self.predictor.table(window)
-        trial.load(self.table.records(np.array(list(rows), np.int64)))
-        return trial
-
     @torch.inference_mode()
     def _verdicts(self, pieces: Iterator[Piece], count: int, explain: bool, events: Events | None) -> Verdicts:
         probabilities, explanations = np.empty((count, len(self.spec.classes))), {}
+        spellings = self.table.dynamics.contents.spellings
         for positions, view in pieces:
             logits = self.task(view)
             probabilities[positions] = logits.double().softmax(1).cpu().numpy()
             if explain:
                 effects, wording = effects_of(self.task, view, logits), self.predictor.wording(self.spec.name)
                 for query, at in enumerate(positions.tolist()):
-                    explanations[at] = wording.explain(effects, query, _features_of(events, at))
+                    explanations[at] = wording.explain(effects, query, _features_of(events, at), spellings)
         return Verdicts(probabilities, [explanations[at] for at in sorted(explanations)])
 
 

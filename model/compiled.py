@@ -19,7 +19,17 @@ OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"reassoc", "contract", "n
 def _cache_folder() -> str:
     """Numba notices a change in a function's own file but not in its callees', so the folder is named for those."""
     root = Path(__file__).parent
-    others = ("backbone/edges", "clock", "compiled", "config", "index", "state/reading", "taste/tables")
+    others = (
+        "backbone/edges",
+        "clock",
+        "compiled",
+        "config",
+        "content/tables",
+        "index",
+        "kinds",
+        "state/reading",
+        "taste/tables",
+    )
     callees = [*root.glob("inputs/*.py"), *(root / f"{name}.py" for name in others)]
     digest = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(callees)))
     return str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cpdg", digest))

@@ -13,6 +13,7 @@ import numpy as np
 
 from model.errors import TrainingError
 from model.events import DAY, DEFAULT_TASK, SECOND, Array
+from model.kinds import MOST_KINDS
 
 MAX_WINDOW = 8192
 MAX_SUBGRAPH = 2000
@@ -42,6 +43,11 @@ ENCODER_SETTINGS = ("backbone", "message", "aggregator", "cell", "width", "heads
 def setting[T](default: T, description: str, low: float | None = None, high: float | None = None) -> T:
     limits = {} if low is None else {"ge": low, "le": high}
     return field(default=default, metadata={"description": description, **limits})
+
+
+def names(description: str) -> list[str]:
+    """A setting that lists names, and is empty by default."""
+    return field(default_factory=list, metadata={"description": description})
 
 
 class _Group:
@@ -106,6 +112,7 @@ class FinetuneConfig(_Group):
     finetune_rate: float = setting(1.5e-3, "Peak of the one-cycle schedule in fine-tuning", 1e-6, 1)
     finetune_share: float = setting(1.0, "Fine-tune on this newest share of the fine-tuning events", 1e-4, 1)
     ranker: bool = setting(True, "Fit taste, and train a ranker of whole lists over the link head. It needs traces")
+    meeting_rates: bool = setting(True, "Learn how soon two nodes meet, for `within` and /audience. It needs traces")
 
 
 @dataclass(frozen=True)
@@ -119,8 +126,14 @@ class DataConfig(_Group):
     finetune_field: str = setting("", "The field to fine-tune and test on")
     protocol: Literal["plain", "dyglib"] = setting("plain", "dyglib holds out a tenth of the nodes, as DyGLib does")
     rank_against: int = setting(0, "Negatives for MRR and hits@10, up to all destinations; 0 skips it", 0, 100_000)
+    target_kinds: list[str] = names("The kinds of event to predict; none means all but returns, refunds and the like")
+    ignore_attributes: list[str] = names(
+        "Attributes that serve only to filter, and are no input; * stands for any text"
+    )
 
     def __post_init__(self) -> None:
+        if len(self.target_kinds) > MOST_KINDS - 2:
+            raise TrainingError(f"target_kinds may name at most {MOST_KINDS - 2}")
         if self.transfer == "time" and (self.pretrain_field or self.finetune_field):
             raise TrainingError("pretrain_field and finetune_field need transfer=field or transfer=time+field")
         if self.transfer != "time" and self.finetune_field in ("", self.pretrain_field):

@@ -5,11 +5,15 @@ from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from model.clock import Clock
 from model.config import GROUPS, Config, TaskConfig
-from model.errors import DamagedError, NoClassifierError, QueryError
-from model.events import DEFAULT_TASK
+from model.content.encoder import Attribute
+from model.errors import DamagedError, NoClassifierError, NoLinksError, QueryError
+from model.events import DAY, DEFAULT_TASK, SECOND
 from model.features import FeatureEncoder
+from model.kinds import Kinds
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class ModelDescription:
     config: Config
     clock: Clock
     features: FeatureEncoder
+    kinds: Kinds
+    attributes: list[Attribute]  # those that it reads
+    longest_window: int  # that it gives the probability of a meeting for; 0 if it gives none
     blocks: list[str]  # its input blocks, by name
     bipartite: bool  # whether its ids have a prefix for each side
     trained_through: int  # the time of the newest event that the weights learned from
@@ -56,6 +63,12 @@ class ModelDescription:
     no_links: str  # why it learned no links; empty if it did
     tasks: dict[str, TaskSpec]  # its classifiers
     untrained_tasks: dict[str, str]  # for each other task in its settings, why it has no classifier
+
+    @cached_property
+    def event_columns(self) -> list[str]:
+        """What a message says of its event: the features, and then the kind."""
+        kinds = [f"{name} (kind of event)" for name in self.kinds.names] if self.kinds.are_inputs else []
+        return self.features.columns + kinds
 
     @cached_property
     def main_task(self) -> str | None:
@@ -87,6 +100,15 @@ class ModelDescription:
             raise QueryError(f"task: the serving model has several, so name one of {names}")
         raise QueryError(f"task: the serving model has no task {name!r}, but only {names}")
 
+    def window(self, seconds: float) -> int:
+        """A length of time to give the probability of a meeting for, in microseconds."""
+        if not self.longest_window:
+            raise NoLinksError("the serving model has not learned how soon nodes meet: retrain, with meeting_rates on")
+        if not 0 < seconds * SECOND <= self.longest_window:
+            longest = np.format_float_positional(0.995 * self.longest_window / DAY, 3, fractional=False, trim="-")
+            raise QueryError(f"within: must be above 0 and at most {longest}d, a third of what the model has seen")
+        return int(seconds * SECOND)
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -99,6 +121,8 @@ class ModelDescription:
             "config": config,
             "clock": _whole(Clock, stated["clock"]),
             "features": _whole(FeatureEncoder, stated["features"]),
+            "kinds": _whole(Kinds, stated["kinds"]),
+            "attributes": [_whole(Attribute, each) for each in stated["attributes"]],
             "tasks": {name: _whole(TaskSpec, task) for name, task in stated["tasks"].items()},
         }
         return _whole(cls, stated | parts)

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from model.attributes import Described
+
 Array = NDArray[Any]
 
 SECOND = 1_000_000  # Times are whole microseconds since 1970.
@@ -17,7 +19,7 @@ UNSTATED = np.iinfo(np.int64).min
 DEFAULT_TASK = "default"
 
 # A tag is an optional text that sorts events into groups. Storage, import and export all follow this list.
-TAGS = ("field",)
+TAGS = ("field", "kind")
 
 
 def _rows(columns: dict[str, Array], which: slice | Array) -> dict[str, Array]:
@@ -117,6 +119,8 @@ class Dataset:
     labels: Labels = NO_LABELS
     bipartite: bool = False  # whether its ids have a prefix for each side
     sides: tuple[str, str] = ("", "")  # what its files called a source and a destination, if that is known
+    described: Sequence[Described] = ()  # each state of its nodes' attributes, with a node's in the order of time
+    text_attributes: frozenset[str] = frozenset()  # the attributes that were declared to be free text
 
     def in_time_order(self) -> "Dataset":
         """The same log, sorted. Events with equal times keep their order."""

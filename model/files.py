@@ -8,17 +8,20 @@ import numpy as np
 import torch
 
 from model.archive import pack, unpack
+from model.content.encoder import NO_ENCODER, ContentEncoder
 from model.description import ModelDescription
 from model.errors import DamagedError, FormatError
 from model.events import Array
 from model.inputs.layout import InputLayout
 from model.predictor import Predictor
+from model.similar.companions import Companions
 from model.state.table import as_bytes, record_type
 from model.tasks.classes.trees import Trees
 from model.taste.fitted import Taste
 from model.upgrade import MODEL_FORMAT, SNAPSHOT_FORMAT, upgraded_model, upgraded_snapshot
 
-TASTE, TREES = "taste.", "trees:{}."  # These begin the names of their arrays.
+# These begin the names of their arrays.
+TASTE, TREES, CONTENT, COMPANIONS = "taste.", "trees:{}.", "content.", "companions."
 
 
 def dump_model(predictor: Predictor) -> bytes:
@@ -30,8 +33,12 @@ def dump_model(predictor: Predictor) -> bytes:
         "record": describe_record(record_type(layout, predictor.memory.size)),
     }
     arrays = {name: part.cpu().contiguous().numpy() for name, part in predictor.state_dict().items()}
-    if predictor.taste:
-        arrays |= {TASTE + name: array for name, array in predictor.taste.arrays().items()}
+    for prefix, tables in (
+        (TASTE, predictor.taste),
+        (CONTENT, predictor.contents.encoder),
+        (COMPANIONS, predictor.companions),
+    ):
+        arrays |= {prefix + name: array for name, array in tables.arrays().items()} if tables else {}
     for task in predictor.description.tasks:
         if trees := predictor.classifier(task).trees:
             arrays |= {TREES.format(task) + name: array for name, array in trees._asdict().items()}
@@ -51,11 +58,18 @@ def _input_names(layout: InputLayout) -> dict[str, list[str]]:
 def load_model(data: bytes) -> Predictor:
     arrays, about = upgraded_model(*unpack(data))
     description = ModelDescription.from_json(about["model"])
-    predictor = Predictor(description, arrays["nodes"], arrays["destinations"], len(arrays["memory.vectors"]) - 1)
+    encoder = (
+        ContentEncoder(description.attributes, **_taken(arrays, CONTENT)) if description.attributes else NO_ENCODER
+    )
+    predictor = Predictor(
+        description, arrays["nodes"], arrays["destinations"], len(arrays["memory.vectors"]) - 1, encoder
+    )
     if about["inputs"] != _input_names(predictor.layout):
         raise FormatError("this model was trained on other inputs than this release computes: upgrade cpdg")
     if taste := _taken(arrays, TASTE):
         predictor.taste = Taste(**taste)
+    if companions := _taken(arrays, COMPANIONS):
+        predictor.companions = Companions(**companions)
     for task in description.tasks:
         if trees := _taken(arrays, TREES.format(task)):
             predictor.classifier(task).trees = Trees(**trees)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from model.attributes import Side
 from model.events import Array
 
 USER, ITEM = PREFIXES = ("user:", "item:")
@@ -36,6 +37,9 @@ class IdSpace:
     def destination(self, name: str) -> str:
         return ITEM + name if self.bipartite and not name.startswith(PREFIXES) else name
 
+    def of_side(self, name: str, side: Side | None) -> str:
+        return self.destination(name) if side == "item" else self.source(name)
+
     def ends(self, event: Mapping[str, Any]) -> tuple[str, str]:
         """The full ids of an event's source and destination. An event with no destination is a self-loop."""
         src, dst = self.source(event["src"]), event.get("dst")
@@ -49,6 +53,11 @@ class IdSpace:
 
 
 ONE_KIND, TWO_KINDS = IdSpace(bipartite=False), IdSpace(bipartite=True)
+
+
+def side_in(name: str) -> Side | None:
+    """The side that an id's prefix tells."""
+    return "user" if name.startswith(USER) else "item" if name.startswith(ITEM) else None
 
 
 def without_prefix(name: str) -> str:

@@ -41,16 +41,28 @@ def cells_for(keys: int) -> Array:
 
 
 @kernel
+def _doubled(old: Array) -> Array:
+    cells = np.zeros((2 * len(old), 2), np.int64)
+    for j in range(len(old)):
+        if old[j, ROW] != ABSENT:
+            at = _place(cells, old[j, KEY])
+            cells[at, KEY], cells[at, ROW] = old[j, KEY], old[j, ROW]
+    return cells
+
+
+@kernel
+def _clear(cells: Array, keys: Array) -> None:
+    for i in range(len(keys) - 1, -1, -1):
+        cells[_place(cells, keys[i])] = ABSENT
+
+
+@kernel
 def add_keys(cells: Array, keys: Array, size: int) -> tuple[Array, Array, int]:
     """Give each new key the next row from `size` on. Returns the cells, each key's row, and the new size."""
     rows = np.empty(len(keys), np.int64)
     for i in range(len(keys)):
         if 2 * size >= len(cells):
-            old, cells = cells, np.zeros((2 * len(cells), 2), np.int64)
-            for j in range(len(old)):
-                if old[j, ROW] != ABSENT:
-                    at = _place(cells, old[j, KEY])
-                    cells[at, KEY], cells[at, ROW] = old[j, KEY], old[j, ROW]
+            cells = _doubled(cells)
         at = _place(cells, keys[i])
         if cells[at, ROW] == ABSENT:
             cells[at, KEY], cells[at, ROW] = keys[i], size
@@ -80,3 +92,13 @@ class KeyIndex:
     def add(self, keys: Array) -> Array:
         self.cells, rows, self.size = add_keys(self.cells, keys.ravel(), self.size)
         return rows.reshape(keys.shape)
+
+    def reserve(self, more: int) -> None:
+        """Make room, so that so many keys can be added and then taken back."""
+        while 2 * (self.size + more) >= len(self.cells):
+            self.cells = _doubled(self.cells)
+
+    def take_back(self, keys: Array) -> None:
+        """Remove the newest keys, given in the order of their rows. They must have been added in reserved room."""
+        _clear(self.cells, keys)
+        self.size -= len(keys)

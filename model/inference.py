@@ -2,30 +2,47 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from model.candidates.shortlist import HUB_EVENTS, Shortlist, shortlist
+from model.attributes import Attributes
+from model.candidates.audience import audience_shortlist
+from model.candidates.scope import Scope
+from model.candidates.shortlist import HUB_EVENTS, Search, Shortlist, shortlist
 from model.candidates.trending import TREND_EVENTS, Trending
 from model.candidates.walk import Walk
 from model.classifier import Classifier, Verdicts, along_stream
 from model.config import MAX_WINDOW
+from model.content.contents import Contents
 from model.errors import NoLinksError, QueryError
 from model.events import NO_LABELS, NOTHING, Array, Dataset, Events, Labels
 from model.files import dump_records, load_model, load_records
-from model.notebook import read_events, read_nodes, read_time
+from model.notebook import read_described, read_events, read_nodes, read_time
 from model.predictor import Predictor
 from model.rows import Row
+from model.similar.reasons import reasons_for
+from model.similar.scoring import Anchor, Similarity
 from model.state.advance import look
 from model.state.cache import RecordCache
 from model.state.replay import NODES_AT_ONCE, apply, replay
-from model.state.stream import EMPTY_STREAM, NO_CHANGES
-from model.state.summaries import DESTINATION, NEVER_SEEN, SOURCE, Activity, Partners, recent_partners, roles_of
+from model.state.stream import EMPTY_STREAM, NO_CHANGES, Queries
+from model.state.summaries import (
+    DESTINATION,
+    NEVER_SEEN,
+    SOURCE,
+    Activity,
+    Partners,
+    recent_partners,
+    records_around,
+    roles_of,
+)
 from model.state.view import View
 from model.tasks.classes.alerts import event_cases
 from model.tasks.classes.counting import falling_due, is_waiting, label_changes
@@ -33,6 +50,7 @@ from model.tasks.classes.examples import Cases, Examples
 from model.tasks.classes.reasons import Explanation, Reason
 from model.taste.fitted import Taste
 from model.times import EARLIEST
+from model.weighted import Weighted
 
 __all__ = [
     "DESTINATION",
@@ -40,12 +58,17 @@ __all__ = [
     "NEVER_SEEN",
     "SOURCE",
     "TREND_EVENTS",
+    "Anchor",
     "CachedGraphState",
     "Cases",
+    "Contents",
     "Examples",
     "Explanation",
     "GraphState",
     "Reason",
+    "Scope",
+    "Search",
+    "Similarity",
     "Trending",
     "Verdicts",
     "Walk",
@@ -54,6 +77,17 @@ __all__ = [
 
 Time = str | float | datetime | Array | None  # as the API takes it, or an array of microseconds with one for each query
 Waiting = Mapping[str, Labels]  # by task, earlier labels that may still be waiting for its label_delay to pass
+
+
+class Staging(NamedTuple):
+    """How training sets up the queries of a backtest. Each array is empty, or has a row for each query."""
+
+    kinds: Array = NOTHING  # a mask of those that it asks about
+    as_new: Array = NOTHING  # which of its nodes are shown as if they were in no event
+    after: Array = NOTHING  # how many of the events it sees, in place of all those before its time
+
+
+AS_LIVE = Staging()
 
 
 class GraphState:
@@ -85,11 +119,28 @@ class GraphState:
         apply(self._table, stream._replace(label_changes=self._label_changes(data.labels, newest, waiting)))
         self.newest = newest
 
-    def score(self, nodes: Sequence[Sequence[str]] | Array, time: Time = None) -> Array:
-        """Link scores. Each row of `nodes` is a source and then its candidates, and gets a score for each candidate."""
+    def score(self, nodes: Sequence[Sequence[str]] | Array, time: Time = None, kind: str | None = None) -> Array:
+        """Link scores. Each row of `nodes` is a source and then its candidates, and gets a score for each candidate.
+
+        They are for an event of this kind, or else of any of the kinds that training had as targets.
+        """
         self.require_links()
-        rows = self._rows(nodes, pairs=True)
-        return self._answer(self._link_scores, rows, self._times(time, len(rows)))
+        keys = self._keys(nodes, pairs=True)
+        return self._answer(self._link_scores, keys, self._times(time, len(keys)), kind)
+
+    def meeting_probability(
+        self, nodes: Sequence[Sequence[str]] | Array, seconds: float, time: Time = None, kind: str | None = None
+    ) -> Array:
+        """The probability that each source meets each of its candidates within so many seconds."""
+        read = partial(self._predictor.meeting_probability, window=self.description.window(seconds))
+        keys = self._keys(nodes, pairs=True)
+        return self._answer(read, keys, self._times(time, len(keys)), kind)
+
+    def describe(self, attributes: Mapping[str, Attributes]) -> None:
+        """Give these nodes these attributes, in place of any that they had."""
+        if self._table.dynamics.contents is self._predictor.contents:  # Other states share that one.
+            self.use_contents(self._predictor.contents.copy())
+        self._table.dynamics.contents.update(read_described(attributes, self.description))
 
     def classify(
         self, nodes: Sequence[str] | Array, task: str | None = None, time: Time = None, waiting: Waiting | None = None
@@ -107,14 +158,14 @@ class GraphState:
         explain: bool = False,
     ) -> Verdicts:
         """The same as `classify`, and with `explain` the reasons too."""
-        rows = self._rows(nodes)
+        rows = self._table.index.find(self._keys(nodes))
         return self._classifier(task, waiting).of_nodes(rows, self._times(time, len(rows)), explain)
 
     def embed(self, nodes: Sequence[str] | Array, time: Time = None) -> Array:
         """Each node's EIE-enhanced embedding for links (Eq. 19)."""
         self.require_links()
-        rows = self._rows(nodes)
-        return self._answer(self._embeddings, rows, self._times(time, len(rows)))
+        keys = self._keys(nodes)
+        return self._answer(self._embeddings, keys, self._times(time, len(keys)), None)
 
     def what_if(self, event: Row, task: str | None = None, time: Time = None) -> Array:
         """The class probabilities of an event's source, as if the event had happened."""
@@ -154,14 +205,25 @@ class GraphState:
 
     @torch.no_grad()
     def backtest(
-        self, events: Events, nodes: Array, times: Array, read: Callable[[View], Tensor] | None = None
+        self,
+        events: Events,
+        nodes: Array,
+        times: Array,
+        read: Callable[[View], Tensor] | None = None,
+        staging: Staging = AS_LIVE,
     ) -> Array:
         """Apply sorted events, and return the logits that `score` would have been based on at each of these times.
 
         Training passes `read`, to get something else from each view in place of its logits.
         """
-        order, stream = np.argsort(times, kind="stable"), self._table.stream(events)
-        queries = stream.queries_before(self._rows(nodes[order], pairs=True), self._times(times[order], len(nodes)))
+        stream, keys, times = self._table.stream(events), self._keys(nodes, pairs=True), self._times(times, len(nodes))
+        rows, after = (
+            self._table.index.find(keys),
+            staging.after if len(staging.after) else np.searchsorted(stream.time, times),
+        )
+        order = np.lexsort((times, after))
+        queries = Queries(rows * ~staging.as_new if len(staging.as_new) else rows, times, after, staging.kinds, keys)
+        queries = Queries(*(column[order] if len(column) else column for column in queries))
         in_order = torch.cat(list(map(read or self._predictor.link, replay(self._table, stream, queries))))
         logits = in_order.cpu().numpy()[np.argsort(order)]
         newest = int(events.time.max(initial=self.newest))
@@ -169,17 +231,42 @@ class GraphState:
         self.newest = newest
         return logits
 
+    # Candidates for lists.
+
     def hop(self, walk: Walk) -> None:
         """Take a walk's next hop. This is for a caller who must first fetch the records that each hop needs."""
         walk.hop(self._table)
 
-    def shortlist(
-        self, walk: Walk, past: Array, trending: Trending, barred: Array = NOTHING, fewest: int = 0
-    ) -> Shortlist:
+    def search(
+        self, trending: Trending, scope: Scope, fewest: int = 0, kind: str | None = None, time: int | None = None
+    ) -> Search:
+        asked = self.newest + self.description.clock.step if time is None else time
+        return Search(trending, scope, fewest, self.description.kinds.mask(kind), asked)
+
+    def shortlist(self, walk: Walk, past: Array, search: Search) -> Shortlist:
         """The destinations that are worth scoring for the walk's source, whose events went to those in `past`."""
+        return shortlist(self._table, self._finished(walk), past, search)
+
+    def audience(self, walk: Walk, search: Search) -> Array:
+        """The sources that are worth scoring for the destination that the walk starts from."""
+        return audience_shortlist(self._table, self._finished(walk), search)
+
+    def _finished(self, walk: Walk) -> Walk:
         while not walk.is_done:
             self.hop(walk)
-        return shortlist(self._table, walk, past, trending, barred, fewest)
+        return walk
+
+    def similarity(self, anchor: Anchor, search: Search) -> Similarity:
+        return Similarity(self._table, self._predictor.companions, anchor, search)
+
+    def reasons(self, source: int, past: Array, unwanted: Array, candidates: Array, time: int) -> list[Weighted]:
+        """For each candidate, the source's earlier items that lie behind it. The `unwanted` never do."""
+        return reasons_for(self._table, source, past, unwanted, candidates, time)
+
+    def can_be_offered(self, keys: Array, time: int) -> Array:
+        """Which nodes have been a destination, or are described as items and have never been a source."""
+        roles = self.roles(keys)
+        return (roles & DESTINATION > 0) | ((roles == NEVER_SEEN) & self._table.dynamics.contents.are_items(keys, time))
 
     def use_taste(self, taste: Taste) -> None:
         """Answer with another fit of taste than the model's own, as training does for each period."""
@@ -230,16 +317,39 @@ class GraphState:
 
     def emptied(self, window: int) -> "GraphState":
         """The same model with no memory. It applies up to `window` events in one step."""
-        return GraphState(self._predictor, window)
+        return self._with_contents(GraphState(self._predictor, window))
 
     def as_cache(self, window: int) -> "CachedGraphState":
         """The same model with no memory, for records that a store holds."""
-        return CachedGraphState(self._predictor, window)
+        return self._with_contents(CachedGraphState(self._predictor, window))
+
+    def _with_contents[State: "GraphState"](self, state: State) -> State:
+        state.use_contents(self._table.dynamics.contents)
+        return state
+
+    def new_contents(self) -> Contents:
+        """A table of nodes' attributes as this model reads them, for the caller to keep up to date. It is empty."""
+        return Contents(self._predictor.contents.encoder)
+
+    def use_contents(self, contents: Contents) -> None:
+        self._table.use_contents(contents)
 
     def copy(self) -> "GraphState":
         twin = copy.copy(self)
         twin._table, twin._waiting = self._table.copy(), dict(self._waiting)
+        if (contents := self._table.dynamics.contents) is not self._predictor.contents:
+            twin.use_contents(contents.copy())
         return twin
+
+    def records_after(self, events: Events, forgotten: Array = NOTHING) -> Array:
+        """The records that these events would leave their nodes with. The `forgotten` keys count as in no event."""
+        trial = records_around(self._table, keys := np.unique(events.ends), forgotten, len(events))
+        apply(trial, trial.stream(events))
+        return trial.records(trial.index.find(keys))
+
+    def supposing(self, records: Array) -> AbstractContextManager[None]:
+        """Answer from these records for the length of a block, in which nothing may update the state."""
+        return self._table.supposing(records) if len(records) else nullcontext()
 
     @property
     def record_type(self) -> np.dtype[Any]:
@@ -279,8 +389,8 @@ class GraphState:
         earlier = (self._waiting if waiting is None else waiting).get(name, NO_LABELS)
         return Classifier(self._predictor, name, self._table, self.newest, earlier)
 
-    def _rows(self, nodes: Sequence[str] | Sequence[Sequence[str]] | Array, *, pairs: bool = False) -> Array:
-        """The table's rows for these queries, [Q, N]."""
+    def _keys(self, nodes: Sequence[str] | Sequence[Sequence[str]] | Array, *, pairs: bool = False) -> Array:
+        """The keys of these queries' nodes, [Q, N]."""
         is_keys = isinstance(nodes, np.ndarray) and nodes.dtype == np.int64
         keys = cast(Array, nodes) if is_keys else read_nodes(nodes, self.description)
         keys = keys[:, None] if keys.ndim == 1 else keys
@@ -288,7 +398,7 @@ class GraphState:
             raise QueryError(
                 "give rows that each have a source and its candidates" if pairs else "give a list of nodes"
             )
-        return self._table.index.find(keys)
+        return np.ascontiguousarray(keys)
 
     def _times(self, time: Time, queries: int) -> Array:
         if not isinstance(time, np.ndarray):
@@ -304,16 +414,17 @@ class GraphState:
     def _embeddings(self, view: View) -> Tensor:
         return torch.cat(self._predictor.links.enhanced(view), dim=1)
 
-    def _answer(self, read: Callable[[View], Tensor], rows: Array, times: Array) -> Array:
+    def _answer(self, read: Callable[[View], Tensor], keys: Array, times: Array, kind: str | None) -> Array:
         """Answer in pieces, so that memory stays bounded however many rows there are."""
-        if rows.size <= NODES_AT_ONCE:
+        if keys.size <= NODES_AT_ONCE:
+            kinds = NOTHING if kind is None else np.full(len(keys), self.description.kinds.mask(kind))
             with torch.inference_mode():
-                return read(look(self._table, rows, times)).cpu().numpy()
-        if len(rows) > 1:
-            pieces = zip(np.array_split(rows, 2), np.array_split(times, 2), strict=True)
-            return np.concatenate([self._answer(read, *piece) for piece in pieces])
-        halves = np.array_split(rows[:, 1:], 2, axis=1)  # one source with very many candidates
-        return np.hstack([self._answer(read, np.hstack([rows[:, :1], half]), times) for half in halves])
+                return read(look(self._table, self._table.index.find(keys), times, kinds, keys)).cpu().numpy()
+        if len(keys) > 1:
+            pieces = zip(np.array_split(keys, 2), np.array_split(times, 2), strict=True)
+            return np.concatenate([self._answer(read, *piece, kind) for piece in pieces])
+        halves = np.array_split(keys[:, 1:], 2, axis=1)  # one source with very many candidates
+        return np.hstack([self._answer(read, np.hstack([keys[:, :1], half]), times, kind) for half in halves])
 
 
 class CachedGraphState(GraphState):

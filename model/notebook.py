@@ -1,15 +1,16 @@
 """Reads events, ids and times as a person gives them to a GraphState. The service has read its own already."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
+from model.attributes import Attributes, Described
 from model.description import ModelDescription
 from model.errors import QueryError
 from model.events import Array, Dataset
-from model.ids import IdSpace, node_keys
+from model.ids import IdSpace, node_keys, side_in
 from model.label_routing import label_task
 from model.rows import Row, to_dataset
 from model.times import parse_time
@@ -27,13 +28,21 @@ def read_events(events: Sequence[Row], model: ModelDescription) -> Dataset:
 def _as_stored(event: Row, model: ModelDescription) -> Row:
     if missing := [key for key in ("src", "time") if event.get(key) is None]:
         raise QueryError(f"each event needs {' and '.join(missing)}")
-    row: dict[str, Any] = {key: _text(event[key]) for key in ("src", "dst", "label") if event.get(key) is not None}
+    row: dict[str, Any] = {
+        key: _text(event[key]) for key in ("src", "dst", "label", "kind") if event.get(key) is not None
+    }
     row["time"], row["features"] = read_time(event["time"]), event.get("features")
     if isinstance(row["features"], list):
         row["features"] = {str(at): value for at, value in enumerate(row["features"])}
     if "label" in row:
         row["task"] = label_task(model.label_sources, event.get("task"))
     return row
+
+
+def read_described(attributes: Mapping[str, Attributes], model: ModelDescription) -> list[Described]:
+    names = [IdSpace(model.bipartite).source(str(name)) for name in attributes]
+    nodes = zip(node_keys(names).tolist(), attributes.values(), map(side_in, names), strict=True)
+    return [Described(*node) for node in nodes]
 
 
 def _text(value: object) -> str:

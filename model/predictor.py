@@ -4,21 +4,26 @@ import copy
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from model.backbone.memory import Memory
 from model.config import MAX_WINDOW, Config
+from model.content.contents import Contents
+from model.content.encoder import ContentEncoder
 from model.description import ModelDescription, TaskSpec
 from model.events import Array
 from model.index import KeyIndex
 from model.inputs.layout import InputLayout
+from model.similar.companions import NO_COMPANIONS
 from model.state.table import Dynamics, Table
 from model.state.view import View
 from model.tasks.classes.head import ClassTask
 from model.tasks.classes.reasons import Wording
 from model.tasks.embedding import Enhanced
 from model.tasks.links import LinkTask
+from model.tasks.meetings import MeetingRates, exposures
 from model.tasks.ranker import Ranker
 from model.taste.fitted import NO_TASTE
 
@@ -29,16 +34,25 @@ class Predictor(nn.Module):
     nodes: Tensor  # the keys of the nodes that training saw, most frequent first
     destinations: Tensor  # a sample of those that were destinations
 
-    def __init__(self, description: ModelDescription, nodes: Array, destinations: Array, vectors: int) -> None:
+    def __init__(
+        self, description: ModelDescription, nodes: Array, destinations: Array, vectors: int, encoder: ContentEncoder
+    ) -> None:
         super().__init__()
-        self.description, self.layout, self.known = description, InputLayout(description.blocks), KeyIndex(nodes)
+        self.description, self.layout, self.known = (
+            description,
+            InputLayout(description.blocks, description.attributes),
+            KeyIndex(nodes),
+        )
         self.register_buffer("nodes", torch.from_numpy(nodes))
         self.register_buffer("destinations", torch.from_numpy(destinations))
-        network, features = description.config.network, len(description.features.columns)
+        network, features = description.config.network, len(description.event_columns)
         self.memory = Memory(network, features, vectors, fused_cuda=description.config.trainer.fused_cuda)
         self.links = LinkTask(network, self.layout, features, len(nodes))
         self.ranker = Ranker(network.width, self.layout) if self.layout.ranker_inputs else None
         self.taste = NO_TASTE  # The ranker has a say only once there is one.
+        self.meetings = MeetingRates(network.width, self.layout) if description.longest_window else None
+        self.companions = NO_COMPANIONS
+        self.contents = Contents(encoder)  # Training fills it from the log. A model's file holds only the encoder.
         self.tasks = nn.ModuleDict()
         self._wordings: dict[str, Wording] = {}
         for spec in description.tasks.values():
@@ -59,10 +73,16 @@ class Predictor(nn.Module):
     def add_blocks(self, names: list[str]) -> None:
         """Give the model any of these blocks that it lacks. They must have only class inputs."""
         self.describe(blocks=list(dict.fromkeys([*self.description.blocks, *names])))
-        self.layout = InputLayout(self.description.blocks)
+        self.layout = InputLayout(self.description.blocks, self.description.attributes)
+
+    def add_meeting_rates(self, longest_window: int) -> MeetingRates:
+        self.describe(longest_window=longest_window)
+        torch.manual_seed(self.config.trainer.seed)
+        self.meetings = MeetingRates(self.config.network.width, self.layout).to(self.device)
+        return self.meetings
 
     def add_classifier(self, spec: TaskSpec) -> ClassTask:
-        features = len(self.description.features.columns)
+        features = len(self.description.event_columns)
         task = ClassTask(spec, self.config.network, self.layout, features, len(self.nodes))
         self.tasks[module_name(spec.name)] = task.to(self.device).train(self.training)
         self.describe(tasks=self.description.tasks | {spec.name: spec})
@@ -84,15 +104,27 @@ class Predictor(nn.Module):
 
     def table(self, window: int = MAX_WINDOW) -> Table:
         """An empty table, which takes up to `window` events in one step."""
-        clock, features = self.description.clock, self.description.features
-        return Table(Dynamics(self.memory, self.layout, clock, features, self.known, self.taste), window)
+        of_events = (self.description.clock, self.description.features, self.description.kinds)
+        return Table(Dynamics(self.memory, self.layout, *of_events, self.known, self.taste, self.contents), window)
 
     def link(self, view: View, enhanced: Enhanced | None = None) -> Tensor:
         """The logit of each query's source meeting each of its candidates: [Q, N - 1]."""
+        _, logits = self.link_with_hidden(view, enhanced)
+        return logits
+
+    def link_with_hidden(self, view: View, enhanced: Enhanced | None = None) -> tuple[Tensor, Tensor]:
+        """The link head's last hidden layer, and the same logits."""
         hidden, logits = self.link_head(view, enhanced)
         if not view.ranker_inputs.shape[2] or (ranker := self.ranker) is None:
-            return logits
-        return torch.lerp(logits, ranker(ranker.inputs(view, hidden, logits)), ranker.trust)
+            return hidden, logits
+        return hidden, torch.lerp(logits, ranker(ranker.inputs(view, hidden, logits)), ranker.trust)
+
+    def meeting_probability(self, view: View, window: int) -> Tensor:
+        """The probability that each query's source meets each of its candidates within so many microseconds."""
+        assert self.meetings
+        log_rates = self.meetings(MeetingRates.inputs(view, *self.link_with_hidden(view)))
+        shares = torch.from_numpy(exposures(self.description.longest_window, np.array(window))).to(self.device)
+        return -torch.expm1(-(log_rates.exp() @ shares).double())
 
     def link_head(self, view: View, enhanced: Enhanced | None = None) -> tuple[Tensor, Tensor]:
         """The link head's last hidden layer and its logits, before the ranker has had its say."""

@@ -50,6 +50,22 @@ class RecommendReport(ListTests):
     rivals: dict[str, ListTests]
 
 
+class MeetingReport(TypedDict):
+    """The share of some pairs that had met before, which meet again within so many seconds of the test's start."""
+
+    seconds: float
+    pairs: int
+    predicted_rate: float
+    observed_rate: float
+
+
+class KindReport(TypedDict):
+    """The empty name stands for events with no kind, and for rare kinds."""
+
+    targets: list[str]  # They are what is tested, and what a query is about when it names no kind.
+    others: list[str]
+
+
 class Ranking(TypedDict):
     """How well a score puts the cases to alert on first. Precision and recall are at the alert budget."""
 
@@ -141,6 +157,9 @@ class Speed(TypedDict):
 class Report(TypedDict):
     link: NotRequired[LinkReport]
     recommend: NotRequired[RecommendReport]  # It needs a source with events both before the test part and in it.
+    within: NotRequired[MeetingReport]
+    kinds: NotRequired[KindReport]
+    attributes: NotRequired[dict[str, str]]  # the type of each that is an input
     no_links: NotRequired[str]
     tasks: NotRequired[dict[str, ClassReport]]
     untrained_tasks: NotRequired[dict[str, str]]  # why each has no classifier

@@ -18,6 +18,16 @@ MODEL_FORMAT, SNAPSHOT_FORMAT = 2, 2
 Arrays = dict[str, Array]
 About = dict[str, Any]
 
+LATER_SETTINGS = {
+    "labels_from": "",
+    "ranker": True,
+    "meeting_rates": True,
+    "trees": True,
+    "fused_cuda": False,
+    "target_kinds": [],
+    "ignore_attributes": [],
+}
+
 
 def may_lack_checksum(about: About) -> bool:
     return about["format"] == 1
@@ -37,9 +47,12 @@ def upgraded_model(arrays: Arrays, about: About, *, bipartite: bool = False) -> 
         blocks += ["label_counts:default"]
     texts = {name: list(map(value_hash, values)) for name, values in about["features"]["texts"].items()}
     model = {
-        "config": grouped(settings | {"labels_from": "", "ranker": True, "trees": True, "fused_cuda": False}),
+        "config": grouped(settings | LATER_SETTINGS),
         "clock": about["clock"],
         "features": {"numbers": about["features"]["numbers"], "texts": texts, "plain_numbers_only": True},
+        "kinds": {"names": [], "targets": []},
+        "attributes": [],
+        "longest_window": 0,
         "blocks": blocks,
         "bipartite": bipartite,
         "trained_through": about["through"],

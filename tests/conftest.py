@@ -1,12 +1,14 @@
 import itertools
 import os
 
+import filelock
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from benchmarks import servers
 from tests.deployments import Deployment
+from tests.service.shop import trained_shop
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
@@ -58,9 +60,17 @@ def empty(request, deploy):
     return deploy(request.param)
 
 
+def made_once(tmp_path_factory, name, make):
+    """A backup that all of pytest's workers share. The first to need it makes it."""
+    run = tmp_path_factory.getbasetemp()
+    folder = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / name
+    with filelock.FileLock(f"{folder}.lock"):
+        return folder / "backup" if (folder / "backup").exists() else make(folder)
+
+
 @pytest.fixture(scope="session")
 def trained_backup(tmp_path_factory):
-    return Deployment.trained_backup(tmp_path_factory.mktemp("trained"))
+    return made_once(tmp_path_factory, "trained", Deployment.trained_backup)
 
 
 @pytest.fixture
@@ -79,6 +89,27 @@ def one_client(deploy, trained_backup):
     """For what does not depend on the stores."""
     with deploy().restore(trained_backup).serve() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def shop_backup(tmp_path_factory):
+    return made_once(tmp_path_factory, "shop", trained_shop)
+
+
+@pytest.fixture
+def shop(empty, shop_backup):
+    """A client of the generated shop, on each pair of stores."""
+    with empty.restore(shop_backup).serve() as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def one_shop(tmp_path_factory, shop_backup):
+    """The same, for tests that change nothing."""
+    deployment = Deployment(tmp_path_factory.mktemp("one_shop")).restore(shop_backup)
+    with deployment.serve() as client:
+        yield client
+    deployment.close()
 
 
 @pytest.fixture

@@ -48,15 +48,16 @@ QUICK = {
     "checkpoints": 3,
     "batch_size": 100,
     "ranker": False,
+    "meeting_rates": False,
 }
 ADMIN = {"Authorization": "Bearer admin-secret"}
 HISTORY = shop(1500)
 END = HISTORY[-1]["time"]
 
 
-def trusted_ranker():
+def trusted_ranker(place=2):
     """On a log this small, chance decides whether validation keeps the ranker."""
-    return mock.patch("model.training.trust._best", lambda *_: 2)
+    return mock.patch("model.training.trust._best", lambda *_: place)
 
 
 class Deployment:
@@ -73,7 +74,7 @@ class Deployment:
         deployment.append(HISTORY)
         # Trees would hide a fault in any input that they do not split on, and in memory.
         with trusted_ranker():
-            deployment.train(label_inputs=True, pretrain_epochs=3, ranker=True, trees=False)
+            deployment.train(label_inputs=True, pretrain_epochs=3, ranker=True, meeting_rates=True, trees=False)
         backup.back_up(deployment.settings, deployment.database, folder / "backup", lambda *_: None)
         return folder / "backup"
 

@@ -17,7 +17,7 @@ from app.sql import jobs, versions
 from app.sql.database import Database
 from app.sql.head import read_head
 from app.sql.leases import Lease, LeaseLostError
-from app.sql.log import read_dataset
+from app.sql.log import read_dataset, with_attributes
 from app.storage import Storage
 from app.telemetry import configure_logs
 from model.config import Config
@@ -61,7 +61,7 @@ def _read_log(database: Database, job: jobs.Job, features: set[str] | None, call
     def show(done: float) -> None:
         callback.on_progress(Progress("reading the log", done=done))
 
-    return read_dataset(database, job.offset, features, show)
+    return with_attributes(database, job.offset, read_dataset(database, job.offset, features, show))
 
 
 def _train_one_task(

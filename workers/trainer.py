@@ -10,7 +10,7 @@ from app.events.times import now
 from app.housekeeping import open_database
 from app.loops import Failures
 from app.settings import Settings
-from app.sql import jobs, leases
+from app.sql import catalogue, jobs, leases
 from app.sql.database import Database
 from app.sql.head import Head, read_head
 from app.sql.log import time_at
@@ -42,7 +42,7 @@ def is_due(connection: Connection, settings: Settings) -> bool:
     if last and last.offset is None and seconds_since < PAUSE_AFTER_CANCELLING:  # It was cancelled before it began.
         return False
     head, trained_on = read_head(connection), (last.offset or 0) if last else 0
-    if (arrived := head.offset - trained_on) <= 0:
+    if (arrived := head.offset - trained_on - catalogue.count_changes(connection, trained_on, head.described)) <= 0:
         return False
     is_scheduled = 0 < settings.retrain_every <= seconds_since or 0 < settings.retrain_after_events <= arrived
     return is_scheduled or _has_drifted(connection, settings, head, trained_on)

@@ -21,7 +21,7 @@ EVENTS: OneOrMany[Event] = OneOrMany(Event, examples.EVENTS, stream=examples.STR
 LABELS: OneOrMany[PostedLabel] = OneOrMany(Label, examples.LABELS)
 
 
-def _status(stored: IngestResult, dry_run: bool) -> int:
+def status_of(stored: IngestResult, dry_run: bool) -> int:
     return 207 if stored["rejected"] and not dry_run else 200
 
 
@@ -36,7 +36,7 @@ async def post_events(
     else:
         events = await EVENTS.read(request)
         stored = await service.ingest.events(events, options)
-    response.status_code = _status(stored, dry_run)
+    response.status_code = status_of(stored, dry_run)
     return stored
 
 
@@ -50,7 +50,7 @@ async def post_labels(
 ) -> IngestResult:
     """Store labels that became known later. One for the same task and event, or node and time, is a correction."""
     stored = await service.ingest.labels(labels, IngestOptions(allow_gap, dry_run))
-    response.status_code = _status(stored, dry_run)
+    response.status_code = status_of(stored, dry_run)
     return stored
 
 

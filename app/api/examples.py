@@ -16,7 +16,21 @@ LABELS: Examples = {
     "On a node": {"node": SOURCE, "label": "left"},
 }
 SCORE: Examples = {"Two candidates": {"pairs": [[SOURCE, DESTINATION], [SOURCE, "book-10"]]}}
-RECOMMEND: Examples = {"Five new ones": {"src": SOURCE, "k": 5, "exclude_seen": True, "deny": [DESTINATION]}}
+RECOMMEND: Examples = {
+    "Five new ones": {"src": SOURCE, "k": 5, "exclude_seen": True, "deny": [DESTINATION]},
+    "For a visitor's basket, with reasons": {"events": [{"dst": DESTINATION}], "exclude_seen": True, "explain": True},
+}
+SIMILAR: Examples = {"Five, with their attributes": {"node": DESTINATION, "k": 5, "attributes": True}}
+AUDIENCE: Examples = {"Those who have not had it": {"dst": DESTINATION, "exclude_seen": True}}
+BOOK = {"title": "A Book of Nine Tales", "tags": ["fiction", "short"], "price": 12.5, "in_stock": True}
+NODES: Examples = {
+    "An item": {"node": DESTINATION, "side": "item", "attributes": BOOK},
+    "Several": [
+        {"node": SOURCE, "side": "user", "attributes": {"plan": "basic"}},
+        {"node": "book-10", "side": "item", "hidden": True},
+    ],
+}
+NODE_STREAM = '{"node": "book-9", "side": "item", "attributes": {"in_stock": false}}\n'
 CLASSIFY: Examples = {
     "Several nodes": {"nodes": [SOURCE, "bob"]},
     "What if": {"event": {"src": SOURCE, "dst": DESTINATION, "features": {"amount": 950}}, "explain": True},

@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
-from app.api import admin, classes, events, health, links, problems
+from app.api import admin, classes, events, health, links, lists, nodes, problems
 from app.api.direct import Direct
 from app.api.guard import Guard
 from app.api.parameters import refuse_unknown_parameters
@@ -47,7 +47,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         redirect_slashes=False,
         description=DESCRIPTION,
     )
-    for subject in (links, classes, events, health, admin):
+    for subject in (links, lists, classes, events, nodes, health, admin):
         app.include_router(subject.router, dependencies=[Depends(refuse_unknown_parameters)])
     app.mount("/console", StaticFiles(directory=CONSOLE))
 

@@ -1,8 +1,7 @@
-"""Link scores, recommendations and embeddings."""
+"""Link scores, embeddings and neighbourhoods."""
 
-from typing import Annotated, NotRequired, TypedDict, cast
+from typing import Annotated, NotRequired, cast
 
-import fastapi
 from fastapi import APIRouter, Depends
 from pydantic import Field
 
@@ -12,57 +11,40 @@ from app.api.bodies import Body
 from app.api.parameters import (
     Answered,
     QueryDestination,
-    QueryIds,
+    QueryKind,
     QueryNode,
     QueryTime,
+    QueryWindow,
     TheService,
     TimedBody,
+    Window,
     about,
     read_time,
 )
 from app.events.schema import Id
-from app.service import Service
 from app.serving.evidence import Explanation, Neighbourhood, explained_score, neighbourhood
-from app.serving.ids import read_ids, split_lists
+from app.serving.ids import read_ids
 from app.serving.queries import Query
 from app.telemetry import note_scores
 
 router = APIRouter(tags=["links"])
 
-Count = Annotated[int, Field(ge=1, le=limits.RECOMMENDATIONS)]
-Ids = Annotated[list[Id], Field(max_length=limits.ROWS_A_QUERY)]
-
 
 class ScoreRequest(TimedBody):
     pairs: list[tuple[Id, Id]] = Field(min_length=1, max_length=limits.ROWS_A_QUERY)
+    kind: Id | None = None
+    within: Window | None = None
 
 
 class Score(Answered):
     score: float
+    probability: NotRequired[float]
     explanation: NotRequired[Explanation]
 
 
 class Scores(Answered):
     scores: list[float]
-
-
-class RecommendRequest(TimedBody):
-    src: Id
-    k: Count = 10
-    exclude_seen: bool = False
-    allow: Ids | None = None
-    deny: Ids = Field(default_factory=list)
-
-
-class Item(TypedDict):
-    dst: str
-    score: float
-
-
-class Recommendations(Answered):
-    items: list[Item]
-    trending: bool
-    never_destinations: NotRequired[list[str]]
+    probabilities: NotRequired[list[float]]
 
 
 class Embedding(Answered):
@@ -70,21 +52,36 @@ class Embedding(Answered):
 
 
 SCORE: Body[ScoreRequest] = Body(ScoreRequest, examples.SCORE)
-RECOMMEND: Body[RecommendRequest] = Body(RecommendRequest, examples.RECOMMEND)
 
 
 @router.get("/score")
 async def score(
-    service: TheService, src: QueryNode, dst: QueryDestination, time: QueryTime = None, explain: bool = False
+    service: TheService,
+    src: QueryNode,
+    dst: QueryDestination,
+    time: QueryTime = None,
+    explain: bool = False,
+    kind: QueryKind = None,
+    within: QueryWindow = None,
 ) -> Score:
-    """If `src` acts now, the probability that `dst`, and not one random destination, is its partner."""
+    """If `src` acts now, the probability that `dst`, and not one random destination, is its partner.
+
+    `within` adds `probability`: that the two meet within that time.
+    """
     (src,), (dst,) = await read_ids(service.state, "src", [src]), await read_ids(service.state, "dst", [dst])
+    query = Query("score", [src, dst], 2, read_time(time), kind=kind, within=within)
     if explain:
-        answer, explanation = await explained_score(service.state, src, dst, read_time(time))
-        return {"score": answer.values[0][0], **about(answer), "explanation": explanation}
-    answer = await service.queries.ask(Query("score", [src, dst], 2, read_time(time)))
-    note_scores(answer.values[0])
-    return cast(Score, {"score": answer.values[0][0], **about(answer)})
+        answer, explanation = await explained_score(service.state, query)
+    else:
+        answer = await service.queries.ask(query)
+        note_scores(answer.values[0][:1])
+    ((score, *probability),) = answer.values
+    found = cast(Score, {"score": score, **about(answer)})
+    if probability:
+        (found["probability"],) = probability
+    if explain:
+        found["explanation"] = explanation
+    return found
 
 
 @router.post("/score", openapi_extra=SCORE.openapi())
@@ -96,47 +93,12 @@ async def score_many(service: TheService, body: Annotated[ScoreRequest, Depends(
         query = Query("score", [sources[0], *candidates], 1 + len(candidates), body.time)
     else:
         query = Query("score", [name for pair in zip(sources, candidates, strict=True) for name in pair], 2, body.time)
-    answer = await service.queries.ask(query)
-    scores = [value for row in answer.values for value in row]
-    note_scores(scores)
-    return {"scores": scores, **about(answer)}
-
-
-async def _recommend(service: Service, wanted: RecommendRequest) -> Recommendations:
-    (src,), deny = await read_ids(service.state, "src", [wanted.src]), await read_ids(service.state, "dst", wanted.deny)
-    allow = None if wanted.allow is None else await read_ids(service.state, "dst", wanted.allow)
-    found = await service.recommender.recommend(
-        src, wanted.k, exclude_seen=wanted.exclude_seen, allow=allow, deny=deny, at=wanted.time
-    )
-    items = [Item(dst=dst, score=score) for dst, score in found.items]
-    answer = Recommendations(items=items, trending=found.trending, time=found.time, model=found.model, cold=found.cold)
-    if found.never_destinations:
-        answer["never_destinations"] = found.never_destinations
-    return answer
-
-
-@router.get("/recommend")
-async def recommend(
-    service: TheService,
-    src: QueryNode,
-    k: Annotated[Count, fastapi.Query()] = 10,
-    exclude_seen: bool = False,
-    allow: QueryIds = None,
-    deny: QueryIds = None,
-    time: QueryTime = None,
-) -> Recommendations:
-    """The `k` best destinations. A source that was never seen gets trending ones, and `trending` says so."""
-    allow, deny = await split_lists(service.state, allow), await split_lists(service.state, deny)
-    wanted = RecommendRequest(src=src, k=k, exclude_seen=exclude_seen, allow=allow, deny=deny or [])
-    return await _recommend(service, wanted.model_copy(update={"time": read_time(time)}))
-
-
-@router.post("/recommend", openapi_extra=RECOMMEND.openapi())
-async def recommend_among(
-    service: TheService, body: Annotated[RecommendRequest, Depends(RECOMMEND)]
-) -> Recommendations:
-    """Recommend with lists that are too long for a URL."""
-    return await _recommend(service, body)
+    answer, count = await service.queries.ask(query._replace(kind=body.kind, within=body.within)), query.width - 1
+    found = cast(Scores, {"scores": [value for row in answer.values for value in row[:count]], **about(answer)})
+    note_scores(found["scores"])
+    if body.within is not None:
+        found["probabilities"] = [value for row in answer.values for value in row[count:]]
+    return found
 
 
 @router.get("/embedding")
@@ -149,7 +111,7 @@ async def embedding(service: TheService, node: QueryNode, time: QueryTime = None
 
 
 @router.get("/neighbourhood")
-async def node_neighbourhood(service: TheService, node: QueryNode) -> Neighbourhood:
-    """A node's activity and its newest partners, each with a few of its own."""
+async def node_neighbourhood(service: TheService, node: QueryNode, attributes: bool = False) -> Neighbourhood:
+    """A node's activity and its newest partners, each with a few of its own. `attributes` adds those of them all."""
     (node,) = await read_ids(service.state, "node", [node])
-    return await neighbourhood(service.state, node, partners=12, beyond=3)
+    return await neighbourhood(service.state, node, partners=12, beyond=3, with_attributes=attributes)

@@ -6,18 +6,30 @@ from typing import Annotated, TypedDict
 
 from fastapi import Depends, Query, Request
 from fastapi.routing import APIRoute
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from app import limits
 from app.api import examples
 from app.errors import InvalidError
 from app.events.schema import Moment, TaskName
+from app.events.times import LIKELY_DAYS, seconds
 from app.events.values import loosely
 from app.service import Service
 from app.serving.queries import Answer
+from model.numbers import read_plain
 from model.times import parse_time
 
 ZONE_SPACE = re.compile(r"(?<=:\d\d) (?=\d\d:?\d\d$)|(?<=\.\d{3}) |(?<=\.\d{6}) ")
+
+
+def _window(value: object) -> object:
+    """A small bare number was hardly meant as seconds."""
+    if isinstance(value, bool) or (isinstance(value := seconds(given := value), str) and read_plain(value) is None):
+        raise ValueError("must be a length of time, such as 7d, 12h, 30m or 90s")
+    if value is given and isinstance(value, str | int | float) and 0 < float(value) < LIKELY_DAYS:
+        raise ValueError(f"needs a unit: {value}d for days, or {value}s for seconds")
+    return value
+
 
 QueryNode = Annotated[
     str, Query(min_length=1, max_length=limits.ID_LENGTH, openapi_examples=examples.one(examples.SOURCE))
@@ -31,6 +43,13 @@ DryRun = Annotated[
 AllowGap = Annotated[bool, Query(description="Accept times far outside the rest of the log")]
 QueryTask = Annotated[TaskName | None, Query(description="It may be left out when there is one task")]
 QueryIds = Annotated[list[str] | None, Query(description="Repeat it for each id, or separate them with commas")]
+QueryKind = Annotated[
+    str | None, Query(min_length=1, max_length=limits.ID_LENGTH, description="By default, the model's target kinds")
+]
+Window = Annotated[
+    float, BeforeValidator(_window, json_schema_input_type=str | float), Field(gt=0, allow_inf_nan=False)
+]
+QueryWindow = Annotated[Window | None, Query(description="Such as 7d, 12h or 30m")]
 QueryTime = Annotated[str | None, Query(max_length=64, description="ISO 8601, or Unix seconds or milliseconds")]
 
 
@@ -79,5 +98,6 @@ def check_names(given: Sequence[str], known: Collection[str], repeatable: Collec
 
 async def refuse_unknown_parameters(request: Request) -> None:
     route: APIRoute = request.scope["route"]
-    known = [parameter.alias for parameter in route.dependant.query_params]
-    check_names([name for name, _ in request.query_params.multi_items()], known, ("allow", "deny"))
+    dependants = (route.dependant, *route.dependant.dependencies)
+    known = [parameter.alias for dependant in dependants for parameter in dependant.query_params]
+    check_names([name for name, _ in request.query_params.multi_items()], known, ("allow", "deny", "max_per"))

@@ -26,6 +26,7 @@ class Expected:
     texts: list[str] = field(default_factory=list)  # the features that may be any text
     classes: list[str] = field(default_factory=list)  # of all its tasks
     tasks: dict[str, str | None] = field(default_factory=dict)  # for each, whose labels it learns from, if any
+    kinds: list[str] = field(default_factory=list)  # of event, that it tells apart
     categories: list[str] = field(default_factory=list)  # the features that the log has as text
 
     @classmethod
@@ -36,6 +37,7 @@ class Expected:
             texts=list(features.texts),
             classes=[name for task in model.tasks.values() for name in task.classes],
             tasks=model.label_sources,
+            kinds=model.kinds.names,
         )
 
     @cached_property

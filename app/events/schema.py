@@ -1,13 +1,14 @@
-"""An event and a label, as they are written over HTTP. The file reader makes the same dictionaries."""
+"""An event, a label and a node, as they are written over HTTP. The file reader makes the same dictionaries."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NotRequired, TypedDict
 
-from pydantic import AfterValidator, ConfigDict, GetPydanticSchema, TypeAdapter, with_config
+from pydantic import AfterValidator, ConfigDict, GetPydanticSchema, StrictBool, TypeAdapter, with_config
 from pydantic_core import core_schema as core
 
 from app import limits
 from app.events.times import parse_past_time
+from model.attributes import Scalar, Side, Value
 from model.config import TASK_NAME, TASK_NAME_RULE
 from model.events import TAGS
 from model.numbers import EXACT_DIGITS
@@ -84,6 +85,27 @@ Features = Annotated[
     ),
 ]
 
+_scalars = (
+    core.bool_schema(strict=True),
+    core.int_schema(strict=True, gt=-_EXACT, lt=_EXACT),
+    _whole,
+    _number,
+    _text(limits.ATTRIBUTE_LENGTH, 0),
+)
+_scalar_rule = f"must be a finite number, a boolean or a string of at most {limits.ATTRIBUTE_LENGTH:,} characters"
+_scalar = _one_of(_scalar_rule, *_scalars)
+_attribute = _one_of(
+    f"{_scalar_rule}; a list of at most {limits.ATTRIBUTE_ELEMENTS} of those; or null",
+    *_scalars,
+    core.list_schema(_scalar, max_length=limits.ATTRIBUTE_ELEMENTS, fail_fast=True),
+    core.none_schema(),
+)
+AttributeName = Annotated[str, _checked(_name)]
+AttributeScalar = Annotated[Scalar, _checked(_scalar)]
+AttributeChanges = Annotated[
+    dict[str, Value | None], _checked(core.dict_schema(_name, _attribute, max_length=limits.ATTRIBUTES))
+]
+
 
 @with_config(ConfigDict(extra="forbid"))
 class Event(TypedDict):
@@ -97,6 +119,29 @@ class Event(TypedDict):
     label: NotRequired[Class | None]
     task: NotRequired[TaskName | None]
     field: NotRequired[Id | None]
+    kind: NotRequired[Id | None]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class SessionEvent(TypedDict):
+    """An event that a query supposes its source to have had."""
+
+    dst: Id
+    kind: NotRequired[Id | None]
+    time: NotRequired[PastTime | None]
+    features: NotRequired[Features | None]
+    src: NotRequired[Id | None]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class PostedNode(TypedDict):
+    """A change to a node. `side` tells what it is, where its id has no prefix to do that."""
+
+    node: Id
+    attributes: NotRequired[AttributeChanges | None]
+    hidden: NotRequired[StrictBool | None]
+    time: NotRequired[PastTime | None]
+    side: NotRequired[Side | None]
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -121,7 +166,8 @@ def _one_subject(label: PostedLabel) -> PostedLabel:
 
 Label = Annotated[PostedLabel, AfterValidator(_one_subject)]
 
-EVENT = TypeAdapter(Event)
+EVENT, NODE = TypeAdapter(Event), TypeAdapter(PostedNode)
+ATTRIBUTES: TypeAdapter[AttributeChanges | None] = TypeAdapter(AttributeChanges | None)
 LABEL: TypeAdapter[PostedLabel] = TypeAdapter(Label)
 
 

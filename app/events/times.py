@@ -13,6 +13,7 @@ from model.times import EPOCH, MICROSECOND, parse_time
 TOLERANCE = 600 * SECOND  # how far clocks may differ
 
 DURATION = re.compile(r"(\d+\.?\d*) *([smhdw])")
+LIKELY_DAYS = 60  # A bare number below this was hardly meant as seconds.
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 

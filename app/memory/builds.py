@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from app.catalogue.following import Catalogue
 from app.errors import PassingError, UnavailableError
 from app.memory.changes import Change, read_change
 from app.memory.store import Position, RedisStore, UnsoundError, drop_records
@@ -38,14 +39,19 @@ class BuildName(NamedTuple):
 class Build:
     """A build in this process. Hold `lock` from `fetch` until `graph` has been used, so that it stands still."""
 
-    def __init__(self, name: BuildName, graph: GraphState, position: Position, ordered: int) -> None:
+    def __init__(
+        self, name: BuildName, graph: GraphState, catalogue: Catalogue, position: Position, ordered: int
+    ) -> None:
         self.name, self.graph, self.position, self.model = name, graph, position, graph.description
+        self.catalogue = catalogue
+        graph.use_contents(catalogue.contents)
         self.ordered = ordered  # Events up to this offset were applied in time order, and the rest as they came.
         self.lock, self.retired = asyncio.Lock(), False
         self.sole_writer_until = 0.0  # on the monotonic clock, while this process is sure to hold the lease
 
     async def fetch(self, keys: Array, neighbours: bool) -> None:
         """Bring `graph` up to date for these nodes, and perhaps for the partners of their newest events."""
+        await self.catalogue.catch_up(self.position.described)
 
     async def take_over(self, epoch: int) -> None:
         """Become the one that writes, and check that the records are sound."""
@@ -74,13 +80,14 @@ class RedisBuild(Build):
         self,
         name: BuildName,
         model: GraphState,
+        catalogue: Catalogue,
         position: Position,
         ordered: int,
         store: RedisStore,
         database: AsyncDatabase,
         capacity: int,
     ) -> None:
-        super().__init__(name, model, position, ordered)
+        super().__init__(name, model.emptied(1), catalogue, position, ordered)
         self.store, self.database, self.capacity = store, database, capacity
         self._empty_cache()
 
@@ -94,6 +101,10 @@ class RedisBuild(Build):
 
     async def _fetch(self, keys: Array, with_neighbours: Array) -> None:
         """The second keys are among the first."""
+        await self._fetch_records(keys, with_neighbours)
+        await self.catalogue.catch_up(self.position.described)
+
+    async def _fetch_records(self, keys: Array, with_neighbours: Array) -> None:
         self.store.redis.refuse_if_down()
         self.graph.cache.shrink_to(self.capacity)
         # The one writer has no need to ask where the records stand, but it must still notice that Redis is gone.

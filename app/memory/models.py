@@ -6,7 +6,7 @@ import numpy as np
 
 from app.storage import Storage
 from model.events import Dataset, Events
-from model.inference import GraphState, Trending, Walk
+from model.inference import Anchor, GraphState, Scope, Trending, Walk
 
 
 class LoadedModels:
@@ -38,6 +38,12 @@ def _warm_up(model: GraphState) -> None:
     trial.roles(keys)
     if not model.description.no_links:
         trial.score(keys[None])
-        trial.shortlist(Walk(1), keys[:1], Trending(keys))
+        trial.describe({"": {}})
+        search = trial.search(Trending.of(keys), Scope(allows=lambda keys: keys > 0, among=keys, is_strict=True))
+        with trial.supposing(trial.records_after(Events(keys, keys + 2, keys + 2))):
+            trial.shortlist(Walk(1), keys[:1], search)
+        trial.audience(Walk(1), search)
+        trial.reasons(1, keys, keys[:0], keys, search.time)
+        trial.similarity(Anchor(1, is_source=False), search).scores(keys)
     for task in model.description.tasks:
         trial.verdicts(keys, task, explain=True)

@@ -21,9 +21,14 @@ class Rebuilder:
         self.updater, self.state, self.lease, self.reorder = updater, updater.state, updater.lease, ReorderTimer()
 
     async def load_coming_version(self) -> None:
-        """Load a newly activated model early, so that the switch to it takes no time."""
+        """Load a newly activated model and its catalogue early, so that the switch to it takes no time."""
         if version := self.state.head.version:
-            await self.state.maker.models.get(version)
+            await self.state.maker.catalogue(version, self.state.head.erasures)
+
+    async def follow_catalogue(self) -> None:
+        """Take in changed attributes as they come, so that no query finds many waiting."""
+        if build := self.state.build:
+            await build.catalogue.catch_up(self.state.head.described)
 
     async def rebuild_if_needed(self) -> None:
         state, head, old, epoch = self.state, self.state.head, self.state.build, self.lease.epoch

@@ -22,6 +22,7 @@ class Restored(NamedTuple):
     erasures: int  # how many the log had seen
     ordered: int  # Events up to this offset were applied in time order, and the rest as they came.
     live: bool
+    described: int
 
 
 def restore(database: Database, storage: Storage, name: str, model: GraphState, *, in_order: bool = False) -> Restored:
@@ -34,14 +35,14 @@ def restore(database: Database, storage: Storage, name: str, model: GraphState, 
     if not snapshot or not graph:
         graph = model.emptied(WINDOW)
         graph.update(read_dataset(database, head.offset, model.description.features.names).in_time_order(), waiting={})
-        replayed = Restored(graph, head.offset, head.erasures, head.offset, head.live)
+        replayed = Restored(graph, head.offset, head.erasures, head.offset, head.live, head.described)
         publish(database, storage, name, replayed)
         return replayed
     for start in range(snapshot.offset, head.offset, CHUNK):
         with database.read(BULK) as connection:
             change = read_change(connection, model.description, start, min(start + CHUNK, head.offset), graph.newest)
         change.apply_to(graph)
-    return Restored(graph, head.offset, head.erasures, version.ordered, head.live)
+    return Restored(graph, head.offset, head.erasures, version.ordered, head.live, head.described)
 
 
 def _load(storage: Storage, name: str, snapshot: Snapshot, model: GraphState) -> GraphState | None:

@@ -92,8 +92,11 @@ class ServingState:
             return read_head(connection), erasure.still_in_memory(connection)
 
         async with self._following:
+            offset_before = self.head.offset
             head, erased = await self.database.read(read)
             self.head, self.head_read = head, time.monotonic()
+            if head.offset < offset_before:
+                self.maker.catalogues.forget()
             if self.redis and head.build and (not self.build or str(self.build.name) != head.build):
                 self.build = await self.maker.open(head)
             if erased or not self.build or self.build.name.erasures == head.erasures:

@@ -25,7 +25,7 @@ FORMAT = 2
 CLUSTER_PARTITIONS = 16
 RECORDS_A_COMMAND = 2000
 
-HEAD = struct.Struct("<HQqq?")  # the format, a hash of the records' layout, and then a Position
+HEAD = struct.Struct("<HQqq?q")  # the format, a hash of the records' layout, and then a Position
 
 # ARGV: epoch, the head expected ("" for none), the new head, then fields and values.
 WRITE = """
@@ -45,11 +45,12 @@ class Position(NamedTuple):
     offset: int
     newest: int  # the time of the newest event applied
     live: bool
+    described: int = 0  # the offset of the newest change to a node's attributes
 
     def after(self, time: int, arrival: int) -> Position:
         """The position with one more event."""
         if time > self.newest:
-            return Position(self.offset + 1, time, is_live(time, arrival))
+            return self._replace(offset=self.offset + 1, newest=time, live=is_live(time, arrival))
         return self._replace(offset=self.offset + 1)
 
 
@@ -100,7 +101,7 @@ class RedisStore:
         """Records of an earlier format or another layout are not converted. They are made again from the log."""
         found = int.from_bytes((head or b"")[:2], "little")
         check_format("node memory in Redis", found, FORMAT)
-        if not head or found < FORMAT:
+        if not head or found < FORMAT or len(head) != HEAD.size:
             raise UnsoundError
         _, layout, *position = HEAD.unpack(head)
         if layout != self.layout:

@@ -82,7 +82,7 @@ class Updater:
 
     async def apply_next_slice(self, build: Build, epoch: int) -> bool:
         """Apply the next slice of the log to a build. Returns whether there is more."""
-        start, newest, _ = build.position
+        start, newest, *_ = build.position
 
         def read(connection: Connection) -> tuple[Head, Change | None]:
             head = read_head(connection)
@@ -102,7 +102,7 @@ class Updater:
             await self.accuracy.sample(build, change.entries.events)
             drawn = self.watcher.draw(build, change.entries) if build is self.state.build else {}
             cases = {task: each.cases for task, each in drawn.items() if len(each.offsets)}
-            position = Position(min(head.offset, start + WINDOW), change.newest, head.live)
+            position = Position(min(head.offset, start + WINDOW), change.newest, head.live, head.described)
             self.watcher.note_events(build, drawn, await build.apply(change, start, position, epoch, cases))
         if build is self.state.build:
             APPLIED_EVENTS.inc(len(change.entries.events))

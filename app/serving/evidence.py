@@ -6,10 +6,11 @@ import numpy as np
 
 from app.events.times import iso
 from app.memory.state import ServingState
-from app.serving.queries import Answer
+from app.serving.queries import Answer, Query, link_values
 from app.serving.query_time import query_time
 from app.serving.roles import check_meetings, cold_among
-from app.sql import nodes
+from app.sql import catalogue, nodes
+from model.attributes import Attributes
 from model.events import Array
 from model.ids import node_keys
 from model.inference import GraphState
@@ -57,6 +58,7 @@ class Partner(Meetings):
 class Neighbourhood(NodeActivity):
     node: str
     namesake: NotRequired[str]  # the item that has the same bare id as this user
+    attributes: NotRequired[dict[str, Attributes]]  # by id, of the nodes here that have any
     partners: list[Partner]
 
 
@@ -98,14 +100,14 @@ def _better_account(ours: Meetings | None, theirs: Meetings | None) -> Meetings 
     return max(accounts, key=lambda each: (each["sent"] + each["received"], "at_least" not in each), default=None)
 
 
-async def explained_score(state: ServingState, src: str, dst: str, at: int | None) -> tuple[Answer, Explanation]:
-    ids = state.head.ids
+async def explained_score(state: ServingState, query: Query) -> tuple[Answer, Explanation]:
+    ids, (src, dst) = state.head.ids, query.names
     keys = node_keys([ids.source(src), ids.destination(dst)])
     async with state.holding(keys) as build:
-        graph, keys, time = build.graph, state.unless_erased(keys), query_time(build, at)
+        graph, keys, time = build.graph, state.unless_erased(keys), query_time(build, query.time)
         roles = graph.roles(keys).tolist()
         check_meetings(build.model, ids, [src, dst], roles, 2)
-        score = graph.score(keys[None], np.array([time])).tolist()
+        score = link_values(graph, keys[None], np.array([time]), query.kind, query.within).tolist()
         (ours, theirs), activity, attention = (
             _partners(graph, keys),
             _activity(graph, keys),
@@ -127,13 +129,15 @@ async def explained_score(state: ServingState, src: str, dst: str, at: int | Non
     return Answer(score, build, iso(time), cold_among([src, dst], roles)), explanation
 
 
-async def neighbourhood(state: ServingState, name: str, partners: int, beyond: int) -> Neighbourhood:
+async def neighbourhood(
+    state: ServingState, name: str, partners: int, beyond: int, *, with_attributes: bool
+) -> Neighbourhood:
     """A node's activity and its newest `partners`, each with up to `beyond` of its own."""
     as_user, as_item = state.head.ids.source(name), state.head.ids.destination(name)
     keys = node_keys([as_user, as_item])
     async with state.holding(keys, neighbours=False) as build:
         keys = state.unless_erased(keys)
-        is_user, is_item = build.graph.roles(keys) > 0
+        is_user, is_item = (build.graph.roles(keys) > 0) | (build.catalogue.index.rows.find(keys) > 0)
         node, key = (as_item, keys[1:]) if is_item and not is_user else (as_user, keys[:1])
         (activity,), (all_near,) = _activity(build.graph, key), _partners(build.graph, key)
         near = np.array(list(all_near)[:partners], np.int64)
@@ -150,4 +154,8 @@ async def neighbourhood(state: ServingState, name: str, partners: int, beyond: i
     found = cast(Neighbourhood, {"node": node, **activity, "partners": shown})
     if is_user and is_item and as_user != as_item:
         found["namesake"] = as_item
+    if with_attributes:
+        names[int(key[0])] = node
+        entries = await state.database.read(lambda connection: catalogue.entries(connection, names))
+        found["attributes"] = {names[each]: entry.attributes for each, entry in entries.items() if entry.attributes}
     return found

@@ -1,20 +1,22 @@
-"""Takes events and labels in: durable first, then applied."""
+"""Takes events, labels and attributes in: durable first, then applied."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 
 from app import limits
 from app.errors import OverloadedError, ServiceError, TooSlowError
 from app.events.lines import Line, numbered_lines
-from app.events.schema import EVENT, Event, PostedLabel, one_line
+from app.events.schema import EVENT, NODE, Event, PostedLabel, PostedNode, one_line
 from app.memory.state import ServingState
 from app.memory.updater import Updater
 from app.serving.coalescer import Coalescer
 from app.sql.append import Batch, Receipt, append_events
+from app.sql.database import BULK
+from app.sql.describing import append_nodes
 from app.sql.labels import append_labels
 from app.telemetry import ACCEPTED_EVENTS
 
@@ -37,6 +39,7 @@ class IngestResult(TypedDict):
     erased: NotRequired[int]  # left out, as they are from before their node was erased
     unknown_features: NotRequired[list[str]]  # stored, but not read by the serving version
     unknown_tasks: NotRequired[list[str]]  # Their labels are stored, but no serving task learns from them.
+    unknown_kinds: NotRequired[list[str]]  # stored, but taken by the serving version for another kind
 
 
 class IngestOptions(NamedTuple):
@@ -51,6 +54,7 @@ class Ingest:
         self.state, self.updater, self.streams = state, updater, 0
         self.commits = Coalescer(self._commit, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
         self.label_commits = Coalescer(self._commit_labels, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
+        self.node_commits = Coalescer(self._commit_nodes, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
 
     async def _commit(self, batches: list[Batch], *, commit: bool = True) -> list[Receipt]:
         bipartite = self.state.settings.bipartite
@@ -86,6 +90,8 @@ class Ingest:
             stored["unknown_features"] = sorted(receipt.unknown_features)[: limits.FEATURES]
         if receipt.unknown_tasks:
             stored["unknown_tasks"] = sorted(receipt.unknown_tasks)[: limits.FEATURES]
+        if receipt.unknown_kinds:
+            stored["unknown_kinds"] = sorted(receipt.unknown_kinds)[: limits.FEATURES]
         return stored
 
     async def _with_refusals(self, receipt: Receipt, options: IngestOptions) -> IngestResult:
@@ -94,42 +100,73 @@ class Ingest:
 
     async def events(self, events: Sequence[Event], options: IngestOptions) -> IngestResult:
         """All or nothing. A dry run lists what would be refused."""
-        receipt = await self._append(Batch(events, allow_gap=options.allow_gap), options)
+        return await self._whole(
+            await self._append(Batch(events, allow_gap=options.allow_gap), options), len(events), options
+        )
+
+    async def nodes(self, nodes: Sequence[PostedNode], options: IngestOptions) -> IngestResult:
+        """The same for changes to nodes."""
+        return await self._whole(await self._describe(nodes, options, atomic=not options.dry_run), len(nodes), options)
+
+    async def _describe(self, nodes: Sequence[PostedNode], options: IngestOptions, *, atomic: bool) -> Receipt:
+        if options.dry_run:
+            return (await self._commit_nodes([(nodes, atomic)], commit=False))[0]
+        return await self.node_commits.submit((nodes, atomic), len(nodes))
+
+    async def _commit_nodes(
+        self, requests: list[tuple[Sequence[PostedNode], bool]], *, commit: bool = True
+    ) -> list[Receipt]:
+        def append(connection: Connection) -> list[Receipt]:
+            return [
+                append_nodes(connection, nodes, self.state.settings.bipartite, atomic=atomic)
+                for nodes, atomic in requests
+            ]
+
+        return await self.state.database.write(append, BULK, commit=commit)
+
+    async def _whole(self, receipt: Receipt, count: int, options: IngestOptions) -> IngestResult:
         if receipt.refused and not options.dry_run:
             position, error = receipt.refused[0]
-            which = f"[{position}]." if len(events) > 1 else ""
+            which = f"[{position}]." if count > 1 else ""
             raise type(error)(f"{which}{error}. Nothing was stored")
         return await self._with_refusals(receipt, options)
 
-    async def stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> IngestResult:
+    async def stream(
+        self, chunks: AsyncIterator[bytes], options: IngestOptions, *, of_nodes: bool = False
+    ) -> IngestResult:
         """NDJSON. Open streams have a limit of their own, so that they cannot crowd out other requests."""
         if self.streams >= limits.STREAMS_AT_ONCE:
             raise OverloadedError(f"{limits.STREAMS_AT_ONCE} streams are open already; try again shortly, or send JSON")
         self.streams += 1
         try:
-            return await self._stream(_until_idle(chunks), options)
+            return await self._stream(_until_idle(chunks), options, of_nodes)
         finally:
             self.streams -= 1
 
-    async def _stream(self, chunks: AsyncIterator[bytes], options: IngestOptions) -> IngestResult:
+    async def _stream(self, chunks: AsyncIterator[bytes], options: IngestOptions, of_nodes: bool) -> IngestResult:
         """Each chunk's lines are stored before the next is read, and a bad line is skipped alone."""
         total, refused, next_line = Receipt(offset=self.state.head.offset), 0, 1
         rejected: list[Rejection] = []
         try:
             async for lines in numbered_lines(chunks, limits.LINE_BYTES):
-                events, problems = _parsed(lines)
+                events, problems = _parsed(lines, NODE if of_nodes else EVENT)
                 if events:
                     if not options.dry_run:  # Stay close to the updater, so that a fast sender holds up no one else.
                         await self.updater.wait_until_applied(total.offset - EVENTS_A_COMMIT)
-                    batch = Batch(list(events.values()), atomic=False, allow_gap=options.allow_gap)
-                    receipt, numbers = await self._append(batch, options), list(events)
+                    numbers, rows = list(events), list(events.values())
+                    if of_nodes:
+                        receipt = await self._describe(rows, options, atomic=False)
+                    else:
+                        receipt = await self._append(Batch(rows, atomic=False, allow_gap=options.allow_gap), options)
                     total.add(receipt)
                     problems += [Rejection(line=numbers[at], error=str(error)) for at, error in receipt.refused]
                 refused, next_line = refused + len(problems), lines[-1][0] + 1 if lines else next_line
                 rejected += sorted(problems, key=lambda problem: problem["line"])
                 del rejected[limits.REJECTIONS_LISTED :]
         except ServiceError as error:
-            stored = f"{total.accepted} events were stored: send again from line {next_line}"
+            stored = (
+                f"{total.accepted} {'changes' if of_nodes else 'events'} were stored: send again from line {next_line}"
+            )
             raise type(error)(f"{error}. {'Nothing was stored' if options.dry_run else stored}") from None
         return await self._stored(total, rejected, refused, options)
 
@@ -161,14 +198,14 @@ async def _until_idle(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         yield chunk
 
 
-def _parsed(lines: list[Line]) -> tuple[dict[int, Event], list[Rejection]]:
+def _parsed(lines: list[Line], adapter: TypeAdapter[Any]) -> tuple[dict[int, Any], list[Rejection]]:
     events, problems = {}, []
     for number, line in lines:
         try:
             if line is None:
                 problems.append(Rejection(line=number, error=f"a line may have at most {limits.LINE_BYTES} bytes"))
             else:
-                events[number] = EVENT.validate_json(line)
+                events[number] = adapter.validate_json(line)
         except ValidationError as error:
             problems.append(Rejection(line=number, error=one_line(error.errors())))
     return events, problems

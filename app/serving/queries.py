@@ -18,7 +18,7 @@ from app.telemetry import COLD_NODES, QUERIED_NODES
 from model.errors import CpdgError
 from model.events import Array
 from model.ids import node_keys
-from model.inference import NEVER_SEEN, Explanation
+from model.inference import NEVER_SEEN, Explanation, GraphState
 
 NODES_A_BATCH = 2000
 
@@ -30,6 +30,8 @@ class Query(NamedTuple):
     time: int | None
     task: str | None = None
     explain: bool = False
+    kind: str | None = None
+    within: float | None = None  # With this, a row of scores is followed by the probabilities of meeting so soon.
 
 
 class Answer(NamedTuple):
@@ -48,6 +50,8 @@ class Group(NamedTuple):
     task: str | None
     time: int | None  # It matters only where waiting labels are counted up to it.
     explain: bool = False
+    kind: str | None = None
+    within: float | None = None
 
 
 class Admitted(NamedTuple):
@@ -57,6 +61,11 @@ class Admitted(NamedTuple):
     time: int
     keys: list[int]
     cold: list[str]
+
+
+def link_values(graph: GraphState, keys: Array, times: Array, kind: str | None, within: float | None) -> Array:
+    scores = graph.score(keys, times, kind)
+    return scores if within is None else np.hstack([scores, graph.meeting_probability(keys, within, times, kind)])
 
 
 class Queries:
@@ -108,7 +117,7 @@ class Queries:
             return Group(query.method, 1, task.name, counts_until, query.explain)
         if query.method == "score":
             check_meetings(build.model, self.state.head.ids, query.names, roles, query.width)
-        return Group(query.method, query.width, None, None)
+        return Group(query.method, query.width, None, None, kind=query.kind, within=query.within)
 
     async def _answer_group(self, build: Build, group: Group, members: list[Admitted]) -> dict[int, Answer]:
         keys = np.array([key for member in members for key in member.keys], np.int64).reshape(-1, group.width)
@@ -124,7 +133,7 @@ class Queries:
 
     async def _forward(self, build: Build, group: Group, keys: Array, times: Array) -> tuple[Array, list[Explanation]]:
         if group.method == "score":
-            return build.graph.score(keys, times), []
+            return link_values(build.graph, keys, times, group.kind, group.within), []
         if group.method == "embed":
             return build.graph.embed(keys, times), []
         waiting = (

@@ -20,8 +20,10 @@ def refuse_the_past(build: Build, time: int) -> None:
         )
 
 
-def query_time(build: Build, asked: int | None) -> int:
+def query_time(build: Build, asked: int | None, position: Position | None = None) -> int:
+    """`position` is where the log would stand after any events that the query supposes."""
+    position = position or build.position
     if asked is None:
-        return default_time(build.model, build.position)
+        return default_time(build.model, position)
     refuse_the_past(build, asked)
-    return max(asked, build.position.newest + 1)
+    return max(asked, position.newest + 1)

@@ -1,125 +1,192 @@
-"""Ranks a source's candidates with the model."""
+"""Ranks a source's candidates with the model, perhaps as if some events had just happened."""
 
-import asyncio
-import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection
 
-from app import limits
-from app.events.times import iso
+from app.errors import InvalidError
+from app.events.expected import Expected
+from app.events.schema import Event, SessionEvent
+from app.events.times import now
+from app.memory.builds import Build
 from app.memory.state import ServingState
+from app.serving.ids import read_ids
+from app.serving.lists import Finder, ListQuery, Page, Pager, ScopeMaker, Scored
 from app.serving.query_time import query_time
 from app.serving.roles import check_meetings, cold_among
 from app.serving.seen import Seen
-from app.sql import nodes
-from model.events import NOTHING, Array
+from app.serving.supposed import about_event, kind_of, time_of
+from app.serving.trends import Trend
+from model.events import NO_EVENTS, NOTHING, Array, Dataset
 from model.ids import node_keys
-from model.inference import DESTINATION, TREND_EVENTS, Trending, Walk
+from model.inference import NEVER_SEEN, SOURCE, Scope, Walk
+from model.kinds import negative_events, turned_down
+from model.rows import to_dataset
+from model.weighted import Weighted, first_distinct, is_among
 
-TREND_SECONDS = 2.0
+VISITOR = "\0"  # the id of a source that gives none. No stored id has this character.
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """What /recommend takes besides a ListQuery."""
+
+    src: str | None
+    events: Sequence[SessionEvent] = ()
+    kind: str | None = None
+    exclude_seen: bool = False
+    explain: bool = False
 
 
 class Recommended(NamedTuple):
-    items: list[tuple[str, float]]
-    time: str
-    model: str
+    page: Page
     trending: bool  # The source is in no event.
     cold: list[str]
-    never_destinations: list[str]  # among those allowed
-
-
-def read_trending(connection: Connection) -> Trending:
-    newest = nodes.newest_destinations(connection, TREND_EVENTS)
-    has_enough = len(np.unique(newest)) >= 2 * limits.ROWS_A_QUERY
-    return Trending(newest, NOTHING if has_enough else nodes.destinations(connection, 2 * limits.ROWS_A_QUERY))
+    reasons: list[dict[str, float]]  # for each item if they were asked for: earlier items, with their shares
 
 
 class Recommender:
     def __init__(self, state: ServingState) -> None:
-        self.state, self.seen = state, Seen(state.database)
-        self._popular = Trending(NOTHING)
-        self._erasures, self._offset, self._read_at = -1, -1, 0.0  # as of when it was read
-        self._reading = asyncio.Lock()
+        self.state, self.seen, self.trend = state, Seen(state.database), Trend(state, "dst")
 
-    async def _trending(self) -> Trending:
-        """A small log is read again after each change. A large one hardly changes from one second to the next."""
-        async with self._reading:
-            erasures, offset = (
-                self.state.head.erasures,
-                max(self.state.head.offset, self.state.require().position.offset),
-            )
-            is_recent = offset > TREND_EVENTS and time.monotonic() < self._read_at + TREND_SECONDS
-            if erasures != self._erasures or (offset != self._offset and not is_recent):
-                self._popular = await self.state.database.read(read_trending)
-                self._erasures, self._offset, self._read_at = erasures, offset, time.monotonic()
-            return self._popular
+    async def recommend(self, wanted: Recommendation, query: ListQuery) -> Recommended:
+        self.state.require().graph.require_links()
+        finder = _Suggestions(self, wanted, query)
+        await finder.begin()
+        pager = Pager(self.state, finder, query, finder.session_names)
+        page = await pager.page(finder.explain if wanted.explain else None)
+        reasons = [
+            {pager.names[key]: share for key, share in finder.reasons[item.key].items() if key in pager.names}
+            for item in (page.items if wanted.explain else ())
+        ]
+        cold = cold_among([wanted.src], [finder.role]) if wanted.src else []
+        return Recommended(page, finder.role == NEVER_SEEN, list(dict.fromkeys(cold + page.cold)), reasons)
 
-    async def _shortlist(self, source: Array, past: Array, barred: Array, k: int, exclude_seen: bool) -> Array:
-        trending = await self._trending()
-        async with self.state.holding(source, neighbours=False) as build:
-            walk = Walk(int(self.state.unless_erased(source)[0]))
-            while not walk.is_done:
-                await build.fetch(walk.needed, neighbours=False)
-                build.graph.hop(walk)
-            shortlist = build.graph.shortlist(walk, past, trending, barred, 2 * k)
-        return shortlist.unmet if exclude_seen else shortlist.keys
 
-    async def _new_to_a_hub(self, source: int, candidates: Array, barred: Array, k: int) -> Array:
-        """Where it has met nearly all that is near or popular, other destinations fill the list."""
-        keys = await self.seen.unmet(source, candidates, len(candidates))
-        if len(keys) >= 2 * k:
-            return keys
-        others = await self.seen.likely_unmet(source, len(barred) - 1)
-        others = others[~np.isin(others, np.append(barred, candidates))]
-        return np.append(keys, await self.seen.unmet(source, others, max(len(candidates), 2 * k)))
+class _Suggestions(Finder):
+    side = "item"
 
-    async def _candidates(
-        self, source: Array, allowed: Array | None, denied: Array, k: int, exclude_seen: bool
-    ) -> Array:
-        key = int(source[0])
-        found = await self.seen.destinations(key) if allowed is None or exclude_seen else NOTHING
-        past, barred = NOTHING if found is None else found, np.concatenate([denied, source, self.state.erased])
-        needs_the_log = exclude_seen and found is None  # A hub has met too many to bar them beforehand.
-        if allowed is not None:
-            keys = np.setdiff1d(allowed, np.append(barred, past))
-            return await self.seen.unmet(key, keys, len(keys)) if needs_the_log else keys
-        keys = await self._shortlist(source, past, barred, k, exclude_seen)
-        return await self._new_to_a_hub(key, keys, barred, k) if needs_the_log else keys
+    def __init__(self, recommender: Recommender, wanted: Recommendation, query: ListQuery) -> None:
+        self.state, self.seen, self.trend = recommender.state, recommender.seen, recommender.trend
+        self.wanted, self.query, self.src = wanted, query, wanted.src or VISITOR
+        self.source = node_keys([self.state.head.ids.source(self.src)])
+        self.session, self.session_names = NO_EVENTS, dict[int, str]()
+        self.records: dict[Build, Array] = {}  # those that the session changes
+        self.walk = Walk(int(self.state.unless_erased(self.source)[0]))
+        self.reasons: dict[int, dict[int, float]] = {}
 
-    async def recommend(
-        self, src: str, k: int, *, exclude_seen: bool, allow: Sequence[str] | None, deny: Sequence[str], at: int | None
-    ) -> Recommended:
-        state, ids = self.state, self.state.head.ids
-        state.require().graph.require_links()
-        source, filtered = node_keys([ids.source(src)]), [*(allow or ()), *deny]
-        filtered_keys = node_keys(map(ids.destination, filtered))
-        allowed, denied = np.split(filtered_keys, [len(allow or ())])
-        keys = await self._candidates(source, None if allow is None else allowed, denied, k, exclude_seen)
-
-        async with state.holding(source) as build:
-            moment, shown = query_time(build, at), state.unless_erased(source)
-            roles = build.graph.roles(shown).tolist()
-            check_meetings(build.model, ids, [src], roles, 1)
-            await build.fetch(np.append(source, keys), neighbours=True)
-            offered = (build.graph.roles(state.unless_erased(keys)) & DESTINATION) > 0
-            withheld, keys = set(keys[~offered].tolist()), keys[offered]
-            scores = (
-                build.graph.score(np.append(shown, keys)[None], np.array([moment]))[0] if len(keys) else np.zeros(0)
-            )
-
-        best = np.argsort(-scores, kind="stable")[:k]
-        ranked = dict(zip(keys[best].tolist(), scores[best].tolist(), strict=True))
-        key_of = dict(zip(filtered, filtered_keys.tolist(), strict=True))
-        names = await state.database.read(lambda connection: nodes.names(connection, {*ranked, *key_of.values()}))
-        cold_source = cold_among([src], roles)
-        return Recommended(
-            items=[(names[key], score) for key, score in ranked.items() if key in names],
-            time=iso(moment),
-            model=build.name.version,
-            trending=bool(cold_source),
-            cold=list(dict.fromkeys(cold_source + [name for name, key in key_of.items() if key not in names])),
-            never_destinations=[name for name, key in key_of.items() if key in names and key in withheld],
+    async def begin(self) -> None:
+        """Read the session, and what the source has had."""
+        wanted, is_among_allowed = self.wanted, self.query.allow is not None
+        if wanted.events:
+            await self._read_session()
+        past: Array | None = NOTHING
+        unwanted = NOTHING
+        if wanted.src and (not is_among_allowed or wanted.exclude_seen or wanted.explain):
+            past, unwanted = await self.seen.history(int(self.source[0]))
+        self.is_hub, session = past is None, self.session
+        self.past = NOTHING if past is None else np.append(past, session.dst)
+        self.unwanted = np.append(
+            first_distinct(unwanted, session.dst), turned_down(session.dst, negative_events(session))
         )
+
+        kinds = self.state.require().model.kinds
+        withholds = not is_among_allowed and not kinds.mask(wanted.kind) & ~kinds.liked_mask
+        seen = np.append(self.past, session.dst) if wanted.exclude_seen else NOTHING
+        self.own = np.concatenate([self.source, seen, self.unwanted if withholds else NOTHING])
+
+    async def _read_session(self) -> None:
+        state, ids, arrival, events = self.state, self.state.head.ids, now(), list[Event]()
+        build = state.require()
+        expected = Expected.of(build.model)
+        for at, each in enumerate(self.wanted.events):
+            with about_event(at):
+                if (src := each.get("src")) and await read_ids(state, "src", [src]) != [self.src]:
+                    raise InvalidError("src: a session's events are those of the query's src, so leave it out")
+                (dst,), features = (
+                    await read_ids(state, "dst", [each["dst"]]),
+                    expected.read(each.get("features") or {}),
+                )
+                time, kind = time_of(each, build, arrival), kind_of(each, build)
+                events.append(Event(src=self.src, dst=dst, time=time, kind=kind, features=features))
+        self.arrival, self.destinations = arrival, [event["dst"] or "" for event in events]
+        self.session_names = dict(
+            zip(node_keys(names := [*map(ids.destination, self.destinations)]).tolist(), names, strict=True)
+        )
+        self.destination_keys = node_keys(names)
+        self.session = Dataset(to_dataset(events, ids, expected.features).events).in_time_order().events
+        self.walk = Walk(int(self.source[0]))
+
+    async def _hold(self, build: Build) -> Array:
+        """Check the query against the build that is held, and return the records that the session changes."""
+        state, graph, position = self.state, build.graph, build.position
+        if build not in self.records:
+            self.records[build] = graph.records(NOTHING)
+            keys = np.append(self.source, self.destination_keys if len(self.session) else NOTHING)
+            await build.fetch(keys, neighbours=bool(len(self.session)))
+            roles = graph.roles(state.unless_erased(keys)).tolist()
+            check_meetings(
+                build.model,
+                state.head.ids,
+                [self.src, *(self.destinations if len(self.session) else ())],
+                roles,
+                len(keys),
+            )
+            self.role = roles[0] | bool(len(self.session)) * SOURCE
+            if len(self.session):
+                self.records[build] = graph.records_after(self.session, state.erased)
+        if len(self.session):
+            position = build.position.after(int(self.session.time[-1]), self.arrival)
+        self.build, self.time = build, query_time(build, self.query.time, position)
+        return self.records[build]
+
+    async def candidates(self, scope_in: ScopeMaker, fewest: int) -> Array:
+        trending = await self.trend.now(self.session.dst)
+        async with self.state.holding(self.source, neighbours=False) as build:
+            records = await self._hold(build)
+            while not self.walk.is_done:
+                await build.fetch(self.walk.needed, neighbours=False)
+                with build.graph.supposing(records):
+                    build.graph.hop(self.walk)
+            with build.graph.supposing(records):
+                search = build.graph.search(trending, scope_in(build), fewest, self.wanted.kind, self.time)
+                keys = build.graph.shortlist(self.walk, self.past, search).keys
+        if not (self.is_hub and self.wanted.exclude_seen and scope_in.thorough):
+            return keys
+        # A hub may have met nearly all that is near or popular, so other destinations fill the list.
+        others = await self.seen.likely_unmet(self.walk.source, len(self.query.deny))
+        async with self.state.holding(NOTHING) as build:
+            return Scope().narrow(
+                np.append(keys, scope_in(build).narrow(others)[: max(len(keys), fewest, self.query.k)])
+            )
+
+    async def left_out(self, keys: Array) -> Array:
+        """A hub has met too many to bar them beforehand."""
+        needs_the_log = self.is_hub and self.wanted.exclude_seen
+        return is_among(keys, await self.seen.met_among(int(self.source[0]), keys) if needs_the_log else NOTHING)
+
+    async def score(self, keys: Array) -> Scored:
+        around = np.concatenate([self.source, self.session.dst, keys])
+        async with self.state.holding(self.source, neighbours=False) as build:
+            records = await self._hold(build)
+            await build.fetch(around, neighbours=True)
+            with (graph := build.graph).supposing(records):
+                is_offered, roles = graph.can_be_offered(keys, self.time), graph.roles(keys)
+                nodes = np.append(self.walk.source, keys[is_offered])[None]
+                scores = (
+                    graph.score(nodes, np.array([self.time]), self.wanted.kind)[0] if is_offered.any() else np.zeros(0)
+                )
+        return Scored(roles, is_offered, scores)
+
+    async def explain(self, keys: Array) -> Array:
+        """Find the reasons for these suggestions, and return the keys that they name."""
+        async with self.state.holding(np.concatenate([self.source, self.session.dst, keys])) as build:
+            records = await self._hold(build)
+            with build.graph.supposing(records):
+                unwanted = np.append(self.unwanted, self.state.erased)
+                found: list[Weighted] = build.graph.reasons(self.walk.source, self.past, unwanted, keys, self.time)
+        for key, (earlier, shares) in zip(keys.tolist(), found, strict=True):
+            self.reasons[key] = dict(zip(earlier.tolist(), shares.tolist(), strict=True))
+        return np.concatenate([NOTHING, *(each.keys for each in found)])

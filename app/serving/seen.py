@@ -3,11 +3,10 @@
 import time
 from collections import OrderedDict
 
-import numpy as np
 from sqlalchemy import Connection
 
 from app import limits
-from app.sql import nodes
+from app.sql import seen
 from app.sql.async_database import AsyncDatabase
 from model.events import NOTHING, Array
 from model.inference import HUB_EVENTS
@@ -21,30 +20,24 @@ class Seen:
         self.database = database
         self._unmet: OrderedDict[int, tuple[float, int, Array]] = OrderedDict()
 
-    async def destinations(self, source: int) -> Array | None:
-        """That of each of its events; or None for a hub, which has too many events to read."""
-        met = await self.database.read(lambda connection: nodes.destinations_of(connection, source, HUB_EVENTS))
-        return met if len(met) < HUB_EVENTS else None
+    async def history(self, source: int) -> tuple[Array | None, Array]:
+        """The destination of each of its events, or None for a hub; and those that it has turned down."""
 
-    async def unmet(self, source: int, candidates: Array, wanted: int) -> Array:
-        """The first `wanted` of the candidates that a hub has not met. They are checked in growing batches."""
+        def read(connection: Connection) -> tuple[Array | None, Array]:
+            met = seen.destinations_of(connection, source, HUB_EVENTS)
+            return met if len(met) < HUB_EVENTS else None, seen.turned_down_by(connection, source, HUB_EVENTS)
 
-        def check(connection: Connection) -> Array:
-            found, start, size = NOTHING, 0, wanted
-            while len(found) < wanted and start < len(candidates):
-                some = candidates[start : start + size]
-                found = np.append(found, some[~np.isin(some, nodes.met_among(connection, source, some))])
-                start, size = start + size, 2 * size
-            return found
+        return await self.database.read(read)
 
-        return await self.database.read(check)
+    async def met_among(self, source: int, candidates: Array) -> Array:
+        return await self.database.read(lambda connection: seen.met_among(connection, source, candidates))
 
     async def likely_unmet(self, source: int, denied: int) -> Array:
         """Destinations that a hub had not met a moment ago. Finding them can take a pass over the whole catalogue."""
         read, limit, found = self._unmet.get(source, (0.0, 0, NOTHING))
         if time.monotonic() > read + KEPT_SECONDS or len(found) == limit < SPARE + denied:
             found = await self.database.read(
-                lambda connection: nodes.unmet_destinations(connection, source, SPARE + denied)
+                lambda connection: seen.unmet_destinations(connection, source, SPARE + denied)
             )
             self._unmet[source] = time.monotonic(), SPARE + denied, found
             if len(self._unmet) > HUBS_KEPT:

@@ -1,26 +1,23 @@
 """Classifies events' sources as if the events had happened. Nothing is stored."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from app.errors import InvalidError
 from app.events.expected import Expected, FeatureValues
 from app.events.schema import Event
 from app.events.times import iso, now
 from app.events.values import read_class
-from app.memory.builds import Build
 from app.serving.ids import read_ids
 from app.serving.queries import Answer, Queries
-from app.serving.query_time import default_time, refuse_the_past
+from app.serving.query_time import default_time
 from app.serving.roles import check_meetings, check_subjects, cold_among
+from app.serving.supposed import about_event, kind_of, time_of
 from app.sql.intake import check_destination
 from model.features import FeatureEncoder, value_hash
 from model.ids import node_keys
 from model.inference import SOURCE
-from model.pace import pause_for
 from model.rows import to_dataset
 
 
@@ -42,7 +39,7 @@ async def classify_events(
     state, ids, arrival = queries.state, queries.state.head.ids, now()
     names, ends = [], 1 if state.head.no_dst else 2
     for at, each in enumerate(written):
-        with _about(at, is_list):
+        with about_event(at, is_list):
             check_destination(dst := each.get("dst"), state.head)
             source = await read_ids(state, "src", [each["src"]])
             names.append(source if dst is None else source + await read_ids(state, "dst", [dst]))
@@ -53,11 +50,12 @@ async def classify_events(
         task, expected = build.model.task(task_name), Expected.of(build.model)
         roles, afterwards = build.graph.roles(state.unless_erased(keys)).reshape(len(events), -1).tolist(), []
         for at, (event, each) in enumerate(zip(events, written, strict=True)):
-            with _about(at, is_list):
+            with about_event(at, is_list):
                 check_meetings(build.model, ids, names[at], roles[at], ends)
                 check_subjects(task, ids, [event["src"]], [roles[at][0] | SOURCE])
                 event["features"] = expected.read(each.get("features") or {})
-                happens = event["time"] = _time_of(each, build, arrival)
+                event["kind"] = kind_of(each, build)
+                happens = event["time"] = time_of(each, build, arrival)
                 if (label := read_class(each.get("label") or "")) is not None:
                     event["label"], event["task"] = label, expected.label_task(task.name)
             afterwards.append(build.position.after(happens, arrival))
@@ -73,23 +71,6 @@ async def classify_events(
         )
         for at, row in enumerate(verdicts.probabilities.tolist())
     ]
-
-
-@contextlib.contextmanager
-def _about(position: int, is_list: bool) -> Iterator[None]:
-    try:
-        yield
-    except InvalidError as error:
-        raise InvalidError(f"events[{position}].{error}" if is_list else str(error)) from None
-
-
-def _time_of(event: Event, build: Build, arrival: int) -> int:
-    """With no time it happens now, unless now would be a leap for an old log. Then it follows the newest event."""
-    if (time := event.get("time")) is not None:
-        refuse_the_past(build, time)
-        return int(time)
-    leaps = not build.position.live and arrival > build.position.newest + pause_for(build.model.clock.span)
-    return default_time(build.model, build.position) if leaps else arrival
 
 
 def _notes(encoder: FeatureEncoder, features: FeatureValues) -> FeatureNotes:

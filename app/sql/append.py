@@ -50,6 +50,7 @@ class Receipt:
     erased: int = 0  # left out, as they are from before their node was erased
     unknown_features: set[str] = field(default_factory=set)  # stored, but not read by the serving version
     unknown_tasks: set[str] = field(default_factory=set)
+    unknown_kinds: set[str] = field(default_factory=set)
 
     def add(self, later: Receipt) -> None:
         """Take in a later batch's counts, but not its refusals."""
@@ -62,6 +63,8 @@ class Receipt:
             self.unknown_features |= later.unknown_features
         if len(self.unknown_tasks) < limits.FEATURES:
             self.unknown_tasks |= later.unknown_tasks
+        if len(self.unknown_kinds) < limits.FEATURES:
+            self.unknown_kinds |= later.unknown_kinds
 
 
 class Arrival(NamedTuple):
@@ -210,6 +213,8 @@ class _Appender:
         receipt.accepted, receipt.unknown_tasks = len(arrivals), self.intake.unknown_tasks(tasks)
         if features and head.version:
             receipt.unknown_features = features - self.intake.expected.features
+        if head.version and (kinds := {kind for arrival in arrivals if (kind := arrival.event.get("kind"))}):
+            receipt.unknown_kinds = kinds - set(self.intake.expected.kinds)
 
     def store(self) -> int:
         """Write all that was kept. Returns how many held labels have found their events again."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 from sqlalchemy import Connection, bindparam, delete, insert, literal, select, update
 
-from app.sql.tables import claims, events, held_labels, labels
+from app.sql.tables import attribute_changes, claims, events, held_labels, labels
 
 
 def add(connection: Connection, imported: int | None, offsets: Collection[int]) -> None:
@@ -39,7 +39,7 @@ def release(connection: Connection, number: int) -> None:
 
 def _hand_over(connection: Connection, runs: list[dict[str, int | None]], owner: int | None) -> None:
     """Give each run's entries to its importer. Only those of `owner` move, or with None those of any import."""
-    for table in (events, labels, held_labels):
+    for table in (events, labels, held_labels, attribute_changes):
         owned = table.c.imported.is_not(None) if owner is None else table.c.imported == owner
         within = table.c.offset.between(bindparam("first"), bindparam("last"))
         connection.execute(update(table).where(owned, within).values(imported=bindparam("importer")), runs)

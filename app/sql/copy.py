@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from app.sql.head import lock_head, read_head
 from app.sql.inserting import insert_rows
 from app.sql.jobs import OPEN
-from app.sql.tables import events, jobs, labels, leases, metadata, nodes, watched_cases
+from app.sql.tables import attribute_changes, catalogue, events, jobs, labels, leases, metadata, nodes, watched_cases
 
 ROWS_AT_ONCE = 20_000
 
@@ -26,7 +26,7 @@ def copy_tables(source: Connection, target: Connection, show: Callable[[str, flo
         with source.execute(select(table), execution_options={"yield_per": ROWS_AT_ONCE}) as result:
             for done, rows in enumerate(result.partitions()):
                 show(f"copying {table.name}", done * ROWS_AT_ONCE / total * (table is events))
-                if table in (events, labels, nodes, watched_cases):
+                if table in (events, labels, nodes, watched_cases, attribute_changes, catalogue):
                     insert_rows(target, table, rows)
                 else:
                     target.execute(insert(table), [row._asdict() for row in rows])

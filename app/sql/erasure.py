@@ -8,12 +8,22 @@ from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, s
 from app.errors import InvalidError, NotFoundError
 from app.events.times import now
 from app.events.values import nothing_stored, readings
-from app.sql import claims, held, tombstones, vocabulary
+from app.sql import catalogue, claims, held, tombstones, vocabulary
 from app.sql.head import Head, change_head, lock_head
 from app.sql.nodes import names, note_nodes, recount_nodes
 from app.sql.spelling import read_value
 from app.sql.standing import relink_corrections
-from app.sql.tables import erased, events, held_labels, imports, labels, nodes, versions, watched_cases
+from app.sql.tables import (
+    attribute_changes,
+    erased,
+    events,
+    held_labels,
+    imports,
+    labels,
+    nodes,
+    versions,
+    watched_cases,
+)
 from model.events import DAY
 from model.ids import TWO_KINDS, node_key, node_keys, other_forms, without_prefix
 
@@ -23,25 +33,32 @@ class Removed(TypedDict):
 
     events: int
     labels: int
+    attribute_changes: NotRequired[int]
     labels_held: NotRequired[int]  # They were on those events, and count again if the events return.
 
 
 def erase_node(connection: Connection, name: str) -> Removed:
-    """Its events go, and the labels on it or on those events. Labels on other nodes stay."""
+    """Its events and attributes go, and the labels on it or on those events. Labels on other nodes stay."""
     head = lock_head(connection)
     node = head.ids.source(read_value(connection, head.ids, "node", name))
     key, item = node_keys([node, head.ids.destination(name)]).tolist()
     waiting = _drop_held(connection, head, (held_labels.c.node == key) | (held_labels.c.partner == key))
     if key not in (found := names(connection, [key, item])) and not waiting:
         hint = f"; to erase the item, write {found[item]!r}" if item in found else ""
-        raise NotFoundError(f"node: {name!r} is in no event{hint}")
+        raise NotFoundError(f"node: {name!r} is in no event, and has no attributes{hint}")
     if head.version:
         connection.execute(insert(erased).values(erasure=head.erasures + 1, key=key))
     its_events = (events.c.src == key) | (events.c.dst == key)
     newest = connection.scalar(select(func.max(events.c.time)).where(events.c.time > (moment := now()), its_events))
     for form in _ids_to_tombstone(connection, node):
         tombstones.add(connection, head, form, newest or moment)
-    removed = _remove(connection, head, its_events, (labels.c.node == key) | (labels.c.partner == key))
+    removed = _remove(
+        connection,
+        head,
+        its_events,
+        (labels.c.node == key) | (labels.c.partner == key),
+        attribute_changes.c.node == key,
+    )
     return removed | {"labels": removed["labels"] + waiting}
 
 
@@ -59,7 +76,13 @@ def undo_import(connection: Connection, number: int) -> Removed:
         raise NotFoundError(f"there is no import {number}; `cpdg imports` lists them")
     claims.release(connection, number)
     waiting = _drop_held(connection, head, held_labels.c.imported == number)
-    removed = _remove(connection, head, events.c.imported == number, labels.c.imported == number)
+    removed = _remove(
+        connection,
+        head,
+        events.c.imported == number,
+        labels.c.imported == number,
+        attribute_changes.c.imported == number,
+    )
     return removed | {"labels": removed["labels"] + waiting}
 
 
@@ -73,7 +96,7 @@ def delete_event(connection: Connection, *, name: str | None, offset: int | None
     if connection.scalar(select(events.c.offset).where(wanted)) is None:
         which = f"the offset {offset}" if name is None else f"the id {name!r}"
         raise NotFoundError(f"no event has {which}; `cpdg events` and GET /admin/events list them")
-    return _remove(connection, head, wanted, false())
+    return _remove(connection, head, wanted, false(), false())
 
 
 def _drop_held(connection: Connection, head: Head, which: ColumnElement[bool]) -> int:
@@ -85,7 +108,11 @@ def _drop_held(connection: Connection, head: Head, which: ColumnElement[bool]) -
 
 
 def _remove(
-    connection: Connection, head: Head, event_filter: ColumnElement[bool], label_filter: ColumnElement[bool]
+    connection: Connection,
+    head: Head,
+    event_filter: ColumnElement[bool],
+    label_filter: ColumnElement[bool],
+    change_filter: ColumnElement[bool],
 ) -> Removed:
     """Any other labels on these events are held, in case the events come again."""
     words = vocabulary.words_of(connection, event_filter, label_filter)
@@ -97,8 +124,11 @@ def _remove(
 
     left = head.events - removed["events"]
     change_head(connection, events=left, labels=head.labels - removed["labels"], held=head.held + kept_aside)
-    note_rewrite(connection, head, touched, words)
-    if not left:  # Labelled nodes may remain, whose ids have this shape until an import chooses another.
+    described, attributes = catalogue.remove_changes(connection, change_filter)
+    note_rewrite(connection, head, {*touched, *described}, words | {("attribute", name) for name in attributes})
+    if described:
+        removed["attribute_changes"] = len(described)
+    if not left:  # Labelled or described nodes may remain, whose ids have this shape.
         labelled = connection.scalar(select(nodes.c.key).limit(1)) is not None
         change_head(connection, bipartite=head.bipartite if labelled else None, no_dst=False)
     if kept_aside:

@@ -38,6 +38,7 @@ class Head:
     no_dst: bool
     salt: str
     erased_until: int | None
+    described: int
 
     @property
     def ids(self) -> IdSpace:

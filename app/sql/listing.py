@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, Text, func, liter
 
 from app.sql.head import read_head
 from app.sql.standing import ON_THE_EVENT, label_of_event, newest_label
-from app.sql.tables import events, labels, nodes
+from app.sql.tables import attribute_changes, events, labels, nodes
 from model.events import DEFAULT_TASK, TAGS
 
 PAGE = 20_000
@@ -31,6 +31,15 @@ def event_pages(connection: Connection, task: str) -> Iterator[tuple[float, Even
     query = _listing(head.no_dst, stored_as).add_columns(newest_label(labels.c.known, stored_as)).order_by(offset)
     for start in range(0, head.offset, PAGE):
         yield start / head.offset, connection.execute(query.where(offset > start, offset <= start + PAGE)).all()
+
+
+def attribute_pages(connection: Connection) -> Iterator[tuple[float, EventRows]]:
+    """All the changes to nodes, in the same way."""
+    change, end = attribute_changes.c, read_head(connection).described
+    columns = select(nodes.c.id, change.time, change.attributes, change.hidden, change.side)
+    query = columns.join(nodes, nodes.c.key == change.node).order_by(change.offset)
+    for start in range(0, end, PAGE):
+        yield start / end, connection.execute(query.where(change.offset > start, change.offset <= start + PAGE)).all()
 
 
 def has_known_times(connection: Connection, task: str) -> bool:

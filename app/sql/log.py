@@ -11,7 +11,7 @@ from sqlalchemy import CompoundSelect, Connection, bindparam, func, null, select
 from app.events.expected import commonest_features
 from app.events.schema import TEXT_KEYS
 from app.events.spool import Spool
-from app.sql import vocabulary
+from app.sql import catalogue, vocabulary
 from app.sql.database import BULK, LONG, Database
 from app.sql.head import read_head
 from app.sql.tables import events, labels
@@ -55,7 +55,7 @@ class LogSlice(NamedTuple):
     events: Events
     labels: Labels
     offsets: Array = NOTHING  # of the events
-    size: int = 0  # the events, and the labels that came apart from theirs
+    size: int = 0  # the events, the labels that came apart from theirs, and the changes to nodes
     unknown_features: int = 0  # the events with a feature that was not asked for
 
 
@@ -75,10 +75,9 @@ def read_slice(connection: Connection, start: int, end: int, features: Collectio
     later = connection.execute(LABELS, bounds).all() if len(offset) < end - start else ()
     if later:
         found = Labels.join([found, _labels(later)])
-    known = set(features)
-    return LogSlice(
-        read, found, offsets, len(offset) + len(later), sum(not known.issuperset(each) for each in values if each)
-    )
+    known, size = set(features), len(offset) + len(later)
+    size += catalogue.count_changes(connection, start, end) if size < end - start else 0
+    return LogSlice(read, found, offsets, size, sum(not known.issuperset(each) for each in values if each))
 
 
 def _event_columns(connection: Connection, bounds: dict[str, int]) -> Sequence[Sequence[Any]]:
@@ -152,3 +151,10 @@ def read_dataset(
         read = replace(spool.events(), categories=vocabulary.names_of(connection, "category"))
         bipartite = read_head(connection).ids.bipartite
         return Dataset(read, replace(found, event=positions), bipartite, vocabulary.sides(connection))
+
+
+def with_attributes(database: Database, end: int, data: Dataset) -> Dataset:
+    """The same log with the history of its nodes' attributes, which only training needs."""
+    with database.read(LONG) as connection:
+        described, texts = list(catalogue.read_history(connection, end)), vocabulary.names_of(connection, "text")
+    return replace(data, described=described, text_attributes=texts)

@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from app.sql.inserting import sqlite_insert
-from app.sql.tables import events, labels, nodes
+from app.sql.tables import catalogue, events, labels, nodes
 from model.events import Array
 
 CHUNK = 10_000
@@ -85,10 +85,11 @@ def recount_nodes(connection: Connection, keys: Collection[int]) -> None:
     connection.execute(update(nodes).where(nodes.c.key.in_(gone)).values(destination=False))
     sent = select(1).where(events.c.src == nodes.c.key).correlate(nodes).exists()
     labelled = select(1).where(labels.c.node == nodes.c.key).correlate(nodes).exists()
-    connection.execute(delete(nodes).where(among, ~nodes.c.destination, ~sent, ~labelled))
+    described = select(1).where(catalogue.c.node == nodes.c.key).correlate(nodes).exists()
+    connection.execute(delete(nodes).where(among, ~nodes.c.destination, ~sent, ~labelled, ~described))
 
 
-def _keys(connection: Connection, query: Select[Any], **values: int) -> Array:
+def keys_of(connection: Connection, query: Select[Any], **values: Any) -> Array:
     """As one value, which is many times faster than a row for each."""
     joined = connection.scalar(_joined(query), values)
     return np.array(joined.split(",") if joined else (), np.int64)
@@ -103,38 +104,28 @@ def _joined(query: Select[Any]) -> Select[Any]:
     return select(in_order).limit(1) if order else select(joined)
 
 
-HAS_MET = select(1).where(events.c.src == bindparam("source"), events.c.dst == nodes.c.key).correlate(nodes).exists()
+HAS_SENT = select(1).where(events.c.src == nodes.c.key).exists()
 DESTINATIONS = select(nodes.c.key).where(nodes.c.destination).limit(bindparam("most"))
-OF_SOURCE = select(events.c.dst).where(events.c.src == bindparam("source")).limit(bindparam("most"))
-MET = select(nodes.c.key).where(HAS_MET)
-NEWEST = (
-    select(events.c.dst, events.c.time, events.c.offset)
+SOURCES = select(nodes.c.key).where(HAS_SENT).limit(bindparam("most"))
+NEWEST = {
+    end: select(events.c[end], events.c.time, events.c.offset)
     .order_by(events.c.time.desc(), events.c.offset.desc())
     .limit(bindparam("most"))
-)
-UNMET = DESTINATIONS.where(~HAS_MET)
+    for end in ("src", "dst")
+}
 
 
 def destinations(connection: Connection, most: int) -> Array:
-    return _keys(connection, DESTINATIONS, most=most)
+    return keys_of(connection, DESTINATIONS, most=most)
 
 
-def destinations_of(connection: Connection, source: int, most: int) -> Array:
-    """The destination of each of the source's events, for at most so many of them."""
-    return _keys(connection, OF_SOURCE, source=source, most=most)
-
-
-def met_among(connection: Connection, source: int, keys: Array) -> list[int]:
-    return [key for (key,) in rows_among(connection, MET, nodes.c.key, keys.tolist(), source=source)]
-
-
-def unmet_destinations(connection: Connection, source: int, most: int) -> Array:
-    return _keys(connection, UNMET, source=source, most=most)
+def sources(connection: Connection, most: int) -> Array:
+    return keys_of(connection, SOURCES, most=most)
 
 
 def sample(connection: Connection, start: int, most: int, *, sources: bool) -> Array:
     """Some sources or destinations. Keys are hashes, so those that follow a random one are a random sample."""
-    has_role = select(1).where(events.c.src == nodes.c.key).exists() if sources else nodes.c.destination
+    has_role = HAS_SENT if sources else nodes.c.destination
     keys: list[int] = []
     for part in (nodes.c.key >= start, nodes.c.key < start):
         keys += connection.scalars(
@@ -143,6 +134,6 @@ def sample(connection: Connection, start: int, most: int, *, sources: bool) -> A
     return np.array(keys, np.int64)
 
 
-def newest_destinations(connection: Connection, count: int) -> Array:
-    """Of the newest events, newest first."""
-    return _keys(connection, NEWEST, most=count)
+def in_newest_events(connection: Connection, end: str, count: int) -> Array:
+    """One end of the newest events, newest first."""
+    return keys_of(connection, NEWEST[end], most=count)

@@ -41,10 +41,12 @@ head = Table(
     required("no_dst", Boolean),  # Events have no destination, and are stored as self-loops.
     required("salt", Text),
     Column("erased_until", BigInteger),  # the latest of the tombstones' times
+    required("described"),  # the offset of the newest change to a node's attributes
 )
 
 nodes = Table("nodes", metadata, primary("key"), required("id", Text), required("destination", Boolean))
 
+HAS_KIND = text("kind IS NOT NULL")
 events = Table(
     "events",
     metadata,
@@ -62,6 +64,7 @@ events = Table(
     ),
     Index("events_by_source", "src", "dst"),
     Index("events_by_time", "time"),
+    Index("events_by_kind", "src", "kind", sqlite_where=HAS_KIND, postgresql_where=HAS_KIND),
 )
 
 # Labels that came apart from their events. They share the events' offsets.
@@ -97,7 +100,34 @@ held_labels = Table(
     Index("held_labels_by_event", "event"),
 )
 
-# The classes, tasks, tags and feature names in the log. `loose` is the name without case, spaces or punctuation.
+# Changes to nodes. They share the events' offsets, and NULL stands for no change.
+attribute_changes = Table(
+    "attribute_changes",
+    metadata,
+    primary("offset"),
+    required("node"),
+    required("time"),  # FROM_THE_START for a node's first attributes, if they came with none
+    Column("attributes", Text),  # JSON, in which null removes one
+    Column("hidden", Boolean),
+    Column("side", Text),
+    Column("imported", BigInteger),
+    Index("attribute_changes_by_node", "node"),
+)
+
+# Each node as those changes leave it, with the time and the offset of its newest.
+catalogue = Table(
+    "catalogue",
+    metadata,
+    primary("node"),
+    Column("attributes", Text),
+    required("hidden", Boolean),
+    Column("side", Text),
+    required("time"),
+    required("offset"),
+    Index("catalogue_by_offset", "offset"),
+)
+
+# The classes, tasks, tags, features and attributes in the log. `loose` is the name without case, spaces or punctuation.
 vocabulary = Table(
     "vocabulary",
     metadata,

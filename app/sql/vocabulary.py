@@ -10,13 +10,16 @@ from app.events.schema import TEXT_KEYS
 from app.events.values import loosely
 from app.sql.nodes import rows_among
 from app.sql.standing import IS_CURRENT, UNCORRECTED
-from app.sql.tables import events, held_labels, labels, vocabulary
+from app.sql.tables import attribute_changes, events, held_labels, labels, vocabulary
 
 Kind = str  # one of an event's TEXT_KEYS, "features", or "category" for a feature that a file gave as text
+# It may also be "attribute", or "text" for an attribute that was declared to be free text.
 Word = tuple[Kind, str]
 
 SIDES = ("src", "dst")  # the kinds of word that name the two sides
 WORDS = select(vocabulary)
+AS_JSON = {"features": events.c.features, "attribute": attribute_changes.c.attributes}
+TYPE_NOTES = {"features": "category", "attribute": "text"}
 
 
 class Vocabulary:
@@ -67,6 +70,12 @@ def note_types(connection: Connection, types: dict[str, str]) -> None:
     Vocabulary(connection, []).save([("category", name) for name, kind in types.items() if kind == "text"])
 
 
+def note_texts(connection: Connection, names: Collection[str]) -> None:
+    """Record which of a catalogue's attributes are free text."""
+    words = [("text", name) for name in names]
+    Vocabulary(connection, words).save(words)
+
+
 def note_sides(connection: Connection, sides: tuple[str, str]) -> None:
     """Record what a file calls a source and a destination, for the reasons that /classify gives."""
     if any(sides):
@@ -108,11 +117,11 @@ def words_in(row: Mapping[str, Any]) -> list[Word]:
 
 def forget_unused(connection: Connection, words: Iterable[Word]) -> None:
     for kind, name in words:
-        if kind == "features":  # LIKE would ignore case on SQLite.
-            uses = [func.replace(events.c.features, f"{to_json(name).decode()}:", "") != events.c.features]
+        if kind in AS_JSON:  # LIKE would ignore case on SQLite.
+            uses = [func.replace(AS_JSON[kind], f"{to_json(name).decode()}:", "") != AS_JSON[kind]]
         else:
             column = {"label": "value", "task": "task"}.get(kind)  # in the tables of labels
             uses = [*(table.c[column] == name for table in (labels, held_labels) if column), events.c[kind] == name]
         if not _any(connection, *uses):
-            kinds = [kind, "category"] if kind == "features" else [kind]
+            kinds = [kind, TYPE_NOTES.get(kind, kind)]
             connection.execute(delete(vocabulary).where(vocabulary.c.kind.in_(kinds), vocabulary.c.name == name))

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from model.candidates.scope import Scope, in_turn
 from model.candidates.trending import Trending
 from model.candidates.walk import Walk
+from model.content.tables import likeness
 from model.events import Array
-from model.inputs.taste import taste_of
+from model.state.reading import for_ranker
 from model.state.table import Table
-from model.taste.tables import LIFETIME
-from model.weighted import first_distinct, heaviest, is_among
+from model.taste.tables import LIFETIME, taste_by_content, taste_of_kinds
+from model.weighted import heaviest, highest, is_among
 
 MET, UNMET = 120, 280  # the usual most of each
 HUB_EVENTS = 5000  # The past destinations of a source with this many events are not looked up.
@@ -27,29 +29,51 @@ class Shortlist(NamedTuple):
         return np.append(self.met, self.unmet)
 
 
-def shortlist(table: Table, walk: Walk, past: Array, trending: Trending, barred: Array, fewest: int) -> Shortlist:
-    """`walk` has been taken, and `past` has the destination of each of the source's events, or is empty for a hub.
+class Search(NamedTuple):
+    """What candidates are sought for."""
 
-    Each part has at least `fewest`, where there are so many that are not `barred`.
-    """
-    barred, partners = np.append(barred, walk.source), walk.partners()
-    most_met = max(MET, fewest)
-    most_frequent = heaviest(past, np.ones(len(past)), most_met + len(barred)).keys
-    met = first_distinct(np.concatenate([partners[is_among(partners, past)], most_frequent]), barred)[:most_met]
-
-    wanted, barred = max(UNMET, fewest), np.concatenate([barred, past])
-    searched = wanted // 2 + min(len(barred), wanted)  # in each way, since some of what it finds will be barred
-    found = [walk.further(searched), *_by_taste(table, walk.source, trending, searched), trending.keys[:searched]]
-    in_turn = np.full((searched, len(found)), walk.source)
-    for column, keys in zip(in_turn.T, found, strict=True):
-        column[: len(keys)] = keys
-    unmet = np.concatenate([partners, in_turn.ravel(), trending.keys[: wanted + len(barred)]])
-    return Shortlist(met, first_distinct(unmet, barred)[:wanted])
+    trending: Trending
+    scope: Scope
+    fewest: int  # that each part has, where the scope allows so many
+    kinds: int  # a mask
+    time: int
 
 
-def _by_taste(table: Table, source: int, trending: Trending, most: int) -> list[Array]:
-    """The items that suit the source's taste: among those that trend now, and in the whole catalogue."""
-    if not (taste := table.dynamics.taste):
+def shortlist(table: Table, walk: Walk, past: Array, search: Search) -> Shortlist:
+    """`walk` has been taken, and `past` has the destination of each of the source's events, or is empty for a hub."""
+    scope, partners = search.scope.without(np.array([walk.source])), walk.partners()
+    most_met, wanted = max(MET, search.fewest), max(UNMET, search.fewest)
+    most_frequent = heaviest(past, np.ones(len(past)), len(past) if scope.allows else most_met + len(scope.barred)).keys
+    met = scope.narrow(np.concatenate([partners[is_among(partners, past)], most_frequent]))[:most_met]
+
+    scope, trending = scope.without(past), search.trending.within(scope, table.dynamics.taste)
+    depth = scope.depth(wanted // 2)
+    found = [walk.further(depth), *_by_preference(table, walk.source, search._replace(trending=trending), depth)]
+    likely = np.append(scope.narrow(partners), in_turn([*found, trending.keys[:depth]], scope, wanted))
+    unmet = np.append(likely, trending.keys[: wanted + len(scope.barred)])
+    return Shortlist(met, scope.narrow(unmet)[:wanted])
+
+
+def _by_preference(table: Table, source: int, search: Search, most: int) -> list[Array]:
+    """What suits the source's taste, and what is described like its items. Each is sought in the trend and in all."""
+    taste, contents, trending = table.dynamics.taste, table.dynamics.contents, search.trending
+    if not taste:
         return []
-    direction = taste_of(taste.tables, table.histories[table.index.find(np.array([source]))[0]]).directions[LIFETIME]
-    return [trending.liked(taste, direction, most), taste.items[taste.nearest.search(direction, most)]]
+    row = int(table.index.find(np.array([source]))[0])
+    node, given = table.histories[row], for_ranker(table.for_kernels(), row, np.array([source]))
+    direction = given.source.directions[LIFETIME]
+    if table.dynamics.kinds.are_inputs:
+        direction = 0.5 * direction + taste_of_kinds(taste.tables, node, given.partner_kinds, search.kinds)
+    if not direction.any():
+        (own_row,) = contents.rows(given.keys, search.time)
+        taste_by_content(taste.source_terms, contents.tables, own_row, direction)
+    found = [trending.liked(taste, direction, most), taste.items[taste.nearest.search(direction, most)]]
+    if not contents.encoder:
+        return found
+
+    (entries,) = given.is_wanted.nonzero()
+    newest_first = node["partner_key"][entries[np.argsort(-node["partner_last"][entries], kind="stable")]]
+    profile = contents.profile(newest_first, 1 / (2 + np.arange(len(entries))), search.time)
+    keys, weights = trending.matched
+    alike = likeness(contents.tables, profile, contents.rows(keys, search.time))
+    return [*found, keys[highest(alike**3 * weights, most)], contents.most_like(profile, most, search.time)]

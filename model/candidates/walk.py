@@ -70,5 +70,12 @@ class Walk:
 
     def further(self, most: int) -> Array:
         """The destinations two and three hops away, by the weight that reached them. Each hop has an equal say."""
-        weights = [hop.as_destination / (hop.as_destination.sum() or 1) for hop in self.hops[1:]]
+        return self._heaviest([hop.as_destination for hop in self.hops[1:]], most)
+
+    def nearby(self, most: int) -> Array:
+        """The same for a walk from a destination, which seeks sources."""
+        return self._heaviest([hop.weights - hop.as_destination for hop in self.hops[1:]], most)
+
+    def _heaviest(self, by_hop: list[Array], most: int) -> Array:
+        weights = [each / (each.sum() or 1) for each in by_hop]
         return heaviest(np.concatenate([hop.keys for hop in self.hops[1:]]), np.concatenate(weights), most).keys

@@ -16,8 +16,14 @@ class BySource:
 
     def destinations(self, source: int, start: int, end: int) -> Array:
         """The destination of each of the source's events from position `start` to just before `end`."""
-        own = slice(self.sources.searchsorted(source), self.sources.searchsorted(source, "right"))
-        return self.dst[own][slice(*self.positions[own].searchsorted([start, end]))]
+        return self.dst[self._among(source, start, end)]
+
+    def positions_of(self, source: int, start: int, end: int) -> Array:
+        return self.positions[self._among(source, start, end)]
+
+    def _among(self, source: int, start: int, end: int) -> slice:
+        first, last = self.sources.searchsorted(source), self.sources.searchsorted(source, "right")
+        return slice(*(first + self.positions[first:last].searchsorted([start, end])))
 
 
 def unless_hub(past: Array) -> Array:

@@ -10,6 +10,7 @@ from torch import Tensor
 from model.config import Config
 from model.evaluation.comparison import compare, compare_lists
 from model.evaluation.lists import ListEvaluator
+from model.evaluation.meetings import meeting_report
 from model.evaluation.metrics import link_metrics, ranking_metrics, ranks
 from model.evaluation.negatives import DYGLIB_BATCH, distinct_others, other_destinations, own_past_partners, past_pairs
 from model.evaluation.rules import rule_scores
@@ -17,6 +18,7 @@ from model.evaluation.splits import in_field
 from model.events import Array, Dataset, Events
 from model.index import KeyIndex
 from model.inference import GraphState
+from model.kinds import target_events
 from model.predictor import Predictor
 from model.state.view import View
 
@@ -33,10 +35,13 @@ class FalseLinks(NamedTuple):
 class LinkEvaluator:
     """Tests the `targets` among `events`, each against false links that are the same for every model.
 
-    Nodes are numbered here from 1, and `keys` turns those numbers back into keys.
+    Only those of the target kinds are tested, if there are any. Nodes are numbered here from 1, and `keys`
+    turns those numbers back into keys.
     """
 
     def __init__(self, events: Events, targets: Array, config: Config) -> None:
+        is_wanted = target_events(events[targets], config.data.target_kinds)
+        targets = targets[is_wanted] if is_wanted.any() else targets
         self.events, self.targets, self.config = events, targets, config
         index = KeyIndex()
         self.ends, self.keys = index.add(events.ends), index.keys()
@@ -83,6 +88,7 @@ class LinkEvaluator:
         """The report's parts on links and on lists, and the state after all the events."""
         state, rest = self.state_at_cut(predictor), self.events[len(self.lists.before) :]
         lists = self.lists.report(state)
+        meetings = meeting_report(state, self.lists.before, self.events[self.targets], self.config.trainer.seed)
         ranking = self._ranking(state.copy(), rest) if self.config.data.rank_against else {}
 
         tests = self._false_links(trained_on)
@@ -91,7 +97,9 @@ class LinkEvaluator:
         metrics = self._graded(state.backtest(rest, self.keys[pairs], times)[:, 0], tests)
         rules = rule_scores(self.ends, self.events.time, pairs, times)
         links = metrics | ranking | {"rules": {name: self._graded(rule, tests) for name, rule in rules.items()}}
-        return {"link": links} | ({"recommend": lists} if lists else {}), state
+        return {
+            name: part for name, part in {"link": links, "recommend": lists, "within": meetings}.items() if part
+        }, state
 
     def _false_links(self, trained_on: Events) -> dict[str, FalseLinks]:
         every = np.arange(len(self.targets))

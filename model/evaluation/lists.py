@@ -10,17 +10,18 @@ from model.evaluation.by_source import BySource, unless_hub
 from model.evaluation.list_rivals import rival_lists
 from model.evaluation.top_k import TOP, ListFigures, Truth
 from model.events import NO_EVENTS, Array, Events
-from model.inference import DESTINATION, GraphState, Trending, Walk
+from model.inference import GraphState, Scope, Trending, Walk
+from model.kinds import negative_events, turned_down
 from model.state.view import View
 
 FEWEST_SOURCES, MOST_SOURCES, EVENTS_A_SOURCE = 100, 1000, 300  # The sample grows with the log, to bound its cost.
 
 
 class ListEvaluator:
-    """The cut is just before the first of the `targets`. The sources are a sample of those that act on both sides."""
+    """By default the cut is just before the first target. The sources are a sample of those that act on both sides."""
 
-    def __init__(self, events: Events, targets: Array, seed: int, sources: int = 0) -> None:
-        self.before = events.before(int(events.time[targets[0]]))
+    def __init__(self, events: Events, targets: Array, seed: int, sources: int = 0, cut: int = 0) -> None:
+        self.before = events.before(int(events.time[cut or targets[0]]))
         targets = targets[events.src[targets] != events.dst[targets]]  # A source is never offered itself.
         returning = np.intersect1d(events.src[targets], self.before.src)
         count = sources or min(max(len(events) // EVENTS_A_SOURCE, FEWEST_SOURCES), MOST_SOURCES)
@@ -28,20 +29,23 @@ class ListEvaluator:
         earlier = BySource(events, np.flatnonzero(np.isin(self.before.src, self.sources)))
         later = BySource(events, targets)
         self.past = [earlier.destinations(source, 0, len(events)) for source in self.sources]
+        negative = negative_events(self.before)
+        own_events = (earlier.positions_of(source, 0, len(events)) for source in self.sources)
+        self.unwanted = [turned_down(events.dst[own], negative[own]) for own in own_events]
         self.truth = Truth(self.past, [later.destinations(source, 0, len(events)) for source in self.sources])
 
     def scored(self, state: GraphState, read: Callable[[View], Tensor] | None = None) -> tuple[Array, Array]:
         """Each source's candidates, padded with key 0, and their logits. The state must be at the cut."""
-        trending = Trending.after(self.before)
+        trending, time = Trending.after(self.before), state.newest + state.description.clock.step
         shortlists = [
-            state.shortlist(Walk(source), unless_hub(past), trending).keys
-            for source, past in zip(self.sources, self.past, strict=True)
+            state.shortlist(Walk(source), unless_hub(past), state.search(trending, Scope(unwanted))).keys
+            for source, past, unwanted in zip(self.sources, self.past, self.unwanted, strict=True)
         ]
         candidates = np.zeros((len(shortlists), max(1, *map(len, shortlists))), np.int64)
         for row, keys in zip(candidates, shortlists, strict=True):
-            offered = keys[(state.roles(keys) & DESTINATION) > 0]
+            offered = keys[state.can_be_offered(keys, time)]
             row[: len(offered)] = offered
-        times = np.full(len(candidates), state.newest + state.description.clock.step)
+        times = np.full(len(candidates), time)
         return candidates, state.backtest(NO_EVENTS, np.column_stack([self.sources, candidates]), times, read)
 
     def grade(self, candidates: Array, logits: Array) -> ListFigures:
@@ -60,5 +64,8 @@ class ListEvaluator:
         def summary(ranked: Sequence[Array]) -> dict[str, Any]:
             return self.truth.grade(ranked).summary(catalogue)
 
-        rivals = {name: summary(ranked) for name, ranked in rival_lists(self.before, self.sources, self.past).items()}
+        rivals = {
+            name: summary(ranked)
+            for name, ranked in rival_lists(self.before[~negative_events(self.before)], self.sources, self.past).items()
+        }
         return {"k": TOP, **self.figures(state).summary(catalogue), "rivals": rivals}

@@ -6,7 +6,7 @@ A block's module defines `BLOCK`. Its functions are plain Python that Numba can 
     note_label(state, change)
     read(states, histories, query, clock, out)
 
-The `read` of a block's ranker inputs also gets the model's TasteTables, as a last argument.
+The `read` of a block's ranker inputs also gets a `ForRanker`, as a last argument.
 
 `state` is the block's part of one node's record, and `states` holds that by row. `node` and `partner` are histories.
 `out` is an array of structs, with a field for each input, and starts at zero.
@@ -22,8 +22,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from model.config import Config, TaskConfig
+from model.content.tables import ContentTables
 from model.events import Array
 from model.inputs.wording import NODE, NUMBER, PARTNER, Meaning, Unit
+from model.taste.tables import SourceTaste, TasteTables
 
 Axis = Mapping[str, str]  # for each position along an axis, its name and the words that describe it
 
@@ -36,6 +38,7 @@ class Meeting(NamedTuple):
     entry: int  # the partner's place in the node's list of partners
     is_new: bool  # whether the partner is only now joining that list
     value: float  # of the block's feature: a number in the feature's spread, or a text's hash. It is NaN if missing.
+    # A block that needs kinds gets the code of the event's kind as its value.
 
 
 class Query(NamedTuple):
@@ -44,6 +47,24 @@ class Query(NamedTuple):
     rows: Array  # the source, and then any candidates
     neighbours: Array  # the rows of the partners in the source's newest events, newest first; 0 where it has no more
     time: int
+    kinds: int  # a mask of the kinds of event that it asks about
+    attributes: Array  # for class inputs, the content values of the node and of its newest partner
+    column: int  # where the block's attribute lies among those
+
+
+OWN, PARTNERS_OWN = 0, 1  # the rows of a query's attributes
+
+
+class ForRanker(NamedTuple):
+    """What the ranker's inputs read besides records. The last two go by entry in the source's list of partners."""
+
+    taste: TasteTables
+    contents: ContentTables
+    source: SourceTaste
+    keys: Array  # of the query's nodes, since one that is in no event has no record to tell it
+    liked_kinds: int  # a mask of the kinds that are not negative
+    partner_kinds: Array  # a mask of the kinds that the source has sent
+    is_wanted: Array  # 1 where the source has sent an event, and none of a negative kind
 
 
 # A label as it reaches one node. A correction takes one count back, and adds another.
@@ -125,6 +146,10 @@ def with_traces(config: Config) -> bool:
     return config.network.traces
 
 
+def with_ranker(config: Config) -> bool:
+    return config.network.traces and config.finetune.ranker
+
+
 @dataclass(frozen=True, kw_only=True)
 class InputBlock:
     """One kind of input. All but its name is optional."""
@@ -141,10 +166,12 @@ class InputBlock:
     for_task: Callable[[TaskConfig], bool] | None = None  # With this, each task that wants the block has its own.
     for_classes: bool = False  # whether a version has it only when it has a classifier
     for_feature: Literal["number", "text"] | None = None  # The same, and each feature of this kind has its own.
+    for_attribute: Literal["number", "category"] | None = None  # The same, for each attribute of this type.
+    needs: Literal["kinds", "attributes", "texts"] | None = None  # A version whose log has none lacks the block.
 
     @property
     def serves_classifiers(self) -> bool:
-        return bool(self.for_task or self.for_classes or self.for_feature)
+        return bool(self.for_task or self.for_classes or self.for_feature or self.for_attribute)
 
     def __post_init__(self) -> None:
         if self.serves_classifiers and (self.node_inputs or self.pair_inputs or self.ranker_inputs):

@@ -14,10 +14,12 @@ from numba import types
 
 from model.clock import PACKED
 from model.compiled import Struct, as_c_function, call, inlined
+from model.content.contents import NO_CONTENTS
 from model.events import NOTHING, Array
-from model.inputs.block import LABEL_CHANGE, InputBlock, Meeting, Query, Reader, struct_of
+from model.inputs.block import LABEL_CHANGE, ForRanker, InputBlock, Meeting, Query, Reader, struct_of
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, HISTORY, meeting_of, note_meeting
 from model.taste.fitted import NO_TASTE
+from model.taste.tables import SourceTaste
 
 NODE, PAIR, CLASS, RANKER = KINDS = range(4)  # the kinds of input
 
@@ -26,11 +28,18 @@ CALLS = np.dtype(
     [
         ("offset", "i8"),  # where its state begins in a record
         ("feature", "i8"),  # its column among a stream's values, or -1
+        ("attribute", "i8"),  # its column among a query's attributes
         ("note", "i8"),
         ("note_label", "i8"),
         ("read", "i8", len(KINDS)),  # for each kind of input
         ("column", "i8", len(KINDS)),  # where its inputs of each kind begin
     ]
+)
+
+# Only the types of these two matter.
+SOME_QUERY = Query(NOTHING, NOTHING, 0, 0, NO_CONTENTS.tables.values, 0)
+SOME_FOR_RANKER = ForRanker(
+    NO_TASTE.tables, NO_CONTENTS.tables, SourceTaste(NO_TASTE.directions, 0.0, NOTHING), NOTHING, 0, NOTHING, NOTHING
 )
 
 
@@ -39,11 +48,11 @@ def readers_of(block: InputBlock) -> dict[int, Reader]:
     return {kind: reader for kind, reader in readers.items() if reader}
 
 
-def compile_block(block: InputBlock, offset: int, feature: int, columns: list[int]) -> tuple[Any, ...]:
+def compile_block(block: InputBlock, offset: int, feature: int, attribute: int, columns: list[int]) -> tuple[Any, ...]:
     """Compile a block's functions, and return its row of CALLS."""
     state = numba.from_dtype(block.state or np.dtype("u1"))
     history, clock, change = map(numba.from_dtype, (HISTORY, PACKED, LABEL_CHANGE))
-    meeting, query = numba.typeof(Meeting(0, 0, 0, False, 0.0)), numba.typeof(Query(NOTHING, NOTHING, 0))
+    meeting, query = numba.typeof(Meeting(0, 0, 0, False, 0.0)), numba.typeof(SOME_QUERY)
 
     def address(function: Callable[..., None] | None, *argument_types: Any) -> int:
         return as_c_function(function, *argument_types).address if function else 0
@@ -54,10 +63,10 @@ def compile_block(block: InputBlock, offset: int, feature: int, columns: list[in
     reads = [0] * len(columns)
     for kind, reader in readers_of(block).items():
         out = numba.from_dtype(struct_of(reader.inputs))
-        more = [numba.typeof(NO_TASTE.tables)] if kind == RANKER else []
+        more = [numba.typeof(SOME_FOR_RANKER)] if kind == RANKER else []
         reads[kind] = address(reader.read, by_row(state), by_row(history), query, clock, by_row(out), *more)
     note = address(block.note, state, history, history, meeting, clock)
-    return offset, feature, note, address(block.note_label, state, change), reads, columns
+    return offset, feature, attribute, note, address(block.note_label, state, change), reads, columns
 
 
 @inlined
@@ -111,4 +120,5 @@ def read_inputs(
         block = blocks[at]
         if block.read[kind]:
             states, columns = records[:, block.offset], out[:, block.column[kind]]
-            call(block.read[kind], (states, histories, query, clock, columns, *more))
+            own = Query(query.rows, query.neighbours, query.time, query.kinds, query.attributes, block.attribute)
+            call(block.read[kind], (states, histories, own, clock, columns, *more))

@@ -4,11 +4,13 @@ import importlib
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from model.config import Config
+from model.content.encoder import Attribute
+from model.content.tables import TOPICS
 from model.errors import FormatError
 from model.events import Array
 from model.features import FeatureEncoder
@@ -17,8 +19,10 @@ from model.inputs.block import InputBlock
 from model.inputs.dispatch import CALLS, CLASS, KINDS, NODE, PAIR, compile_block, readers_of
 from model.inputs.history import HISTORY
 from model.inputs.wording import PARTNER, Meaning
+from model.kinds import Kinds
 
-# A block that belongs to one task is listed as in label_counts:fraud, and one of a feature as in amounts@price.
+# A block that belongs to one task is listed as in label_counts:fraud, and one of a feature or an attribute
+# as in amounts@price.
 LISTED = re.compile(r"(?P<block>\w+)(:(?P<task>.*)|@(?P<feature>.*))?", re.S)
 MOST_FEATURES = 8  # of each kind that get a block, since each adds to every node's record
 
@@ -31,22 +35,39 @@ def _registered() -> dict[str, InputBlock]:
     return by_name
 
 
-def shared_blocks(config: Config) -> list[str]:
+def _is_wanted(block: InputBlock, config: Config, kinds: Kinds, attributes: Sequence[Attribute]) -> bool:
+    has_texts = any(each.type == "text" for each in attributes)
+    is_there = {None: True, "kinds": kinds.are_inputs, "attributes": bool(attributes), "texts": has_texts}
+    return block.wanted(config) and is_there[block.needs]
+
+
+def shared_blocks(config: Config, kinds: Kinds, attributes: Sequence[Attribute]) -> list[str]:
     """The blocks that a new version with these settings starts with."""
-    return [name for name, block in _registered().items() if not block.serves_classifiers and block.wanted(config)]
+    wanted = (block for block in _registered().values() if _is_wanted(block, config, kinds, attributes))
+    return [block.name for block in wanted if not block.serves_classifiers]
 
 
-def class_blocks(config: Config, task: str, features: FeatureEncoder) -> list[str]:
+def class_blocks(
+    config: Config, task: str, features: FeatureEncoder, kinds: Kinds, attributes: Sequence[Attribute]
+) -> list[str]:
     """The further blocks that a classifier reads."""
     names = []
     for name, block in _registered().items():
         if block.for_task:
             names += [f"{name}:{task}"] if block.for_task(config.tasks[task]) else []
-        elif block.for_feature and block.wanted(config):
+        elif not _is_wanted(block, config, kinds, attributes):
+            continue
+        elif block.for_feature:
             names += [f"{name}@{feature}" for feature in features.most_telling(block.for_feature)[:MOST_FEATURES]]
-        elif block.for_classes and block.wanted(config):
+        elif block.for_attribute:
+            names += [f"{name}@{each.name}" for each in attributes if each.type == block.for_attribute]
+        elif block.for_classes:
             names.append(name)
     return names
+
+
+def _offsets(record: np.dtype[Any]) -> dict[str, int]:
+    return {name: offset for name, (_, offset, *_) in (record.fields or {}).items()}
 
 
 class PlacedBlock(NamedTuple):
@@ -55,7 +76,7 @@ class PlacedBlock(NamedTuple):
     name: str
     block: InputBlock
     task: str | None
-    feature: str | None
+    feature: str | None  # or attribute
 
     def inputs(self, kind: int) -> dict[str, Meaning]:
         reader = readers_of(self.block).get(kind)
@@ -70,14 +91,16 @@ class PlacedBlock(NamedTuple):
 class InputLayout:
     """The blocks of one version. Each dictionary of inputs gives meanings by name, in the order of the columns."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        registered = _registered()
+    def __init__(self, names: Sequence[str], attributes: Sequence[Attribute]) -> None:
+        registered, self.attributes = _registered(), [each.name for each in attributes]
         self.blocks: list[PlacedBlock] = []
         for name in names:
             if not (parts := LISTED.fullmatch(name)) or parts["block"] not in registered:
                 raise FormatError(f"this model has the input block {name!r}, which this release lacks: upgrade cpdg")
             self.blocks.append(PlacedBlock(name, registered[parts["block"]], parts["task"], parts["feature"]))
-        self.features = [placed.feature for placed in self.blocks if placed.feature is not None]  # that blocks follow
+        self.features = [
+            placed.feature or "" for placed in self.blocks if placed.block.for_feature
+        ]  # that blocks follow
         by_kind = [self._inputs(kind) for kind in KINDS]
         self.node_inputs, self.pair_inputs, self.class_inputs, self.ranker_inputs = by_kind
         self.widths = tuple(map(len, by_kind))
@@ -113,13 +136,22 @@ class InputLayout:
         return [at for at, placed in enumerate(self.blocks) if placed.task == task and placed.block.note_label]
 
     @cached_property
+    def partner_kinds_offset(self) -> int:
+        """Where a record has the kinds that its node has sent to each partner, or -1."""
+        return _offsets(self.record_type).get("kinds", -1)  # They are the first field of that block's state.
+
+    @cached_property
     def calls(self) -> Array:
         """The table by which compiled code calls the blocks."""
         rows, columns = [], [0] * len(self.widths)
-        offsets = {name: field[1] for name, field in (self.record_type.fields or {}).items()}
+        offsets = _offsets(self.record_type)
         for placed in self.blocks:
-            feature = -1 if placed.feature is None else self.features.index(placed.feature)
-            rows.append(compile_block(placed.block, offsets.get(placed.name, 0), feature, columns))
+            feature, attribute = len(self.features) if placed.block.needs == "kinds" else -1, 0
+            if placed.block.for_feature:
+                feature = self.features.index(placed.feature or "")
+            if placed.block.for_attribute:
+                attribute = TOPICS + self.attributes.index(placed.feature or "")
+            rows.append(compile_block(placed.block, offsets.get(placed.name, 0), feature, attribute, columns))
             columns = [column + len(placed.inputs(kind)) for kind, column in enumerate(columns)]
         return np.array(rows, CALLS)
 

@@ -8,9 +8,8 @@ import numpy as np
 from model.compiled import Struct, kernel
 from model.events import Array
 from model.index import row_of
-from model.inputs.block import Input, InputBlock, Query, Reader
-from model.inputs.history import AS_DESTINATION, AS_SOURCE, RECENT, listed_partners, recent_key
-from model.taste import tables
+from model.inputs.block import ForRanker, Input, InputBlock, Query, Reader, with_ranker
+from model.inputs.history import AS_DESTINATION, RECENT, recent_key
 from model.taste.tables import (
     DAMPING,
     LIFETIME,
@@ -40,11 +39,6 @@ INPUTS = [
     Input("audience_unlike", "how far the candidate's newest sources are opposed to the source's taste"),
     Input("audience_agrees", "how like they are to the source's taste, one by one"),
 ]
-
-
-@kernel
-def taste_of(taste: TasteTables, node: Struct) -> SourceTaste:
-    return tables.source_taste(taste, node, node.partner_count[: listed_partners(node), AS_SOURCE])
 
 
 @kernel
@@ -81,9 +75,8 @@ def _read_audience(taste: TasteTables, source: SourceTaste, src: Struct, dst: St
     out.audience_agrees = 20 * max(cosine, 0) * length / (1 + members)
 
 
-def read_pairs(states: Array, histories: Array, query: Query, clock: Struct, out: Array, taste: TasteTables) -> None:
-    src = histories[query.rows[0]]
-    source, room = taste_of(taste, src), np.empty(WIDTH, np.float32)
+def read_pairs(states: Array, histories: Array, query: Query, clock: Struct, out: Array, given: ForRanker) -> None:
+    src, taste, source, room = histories[query.rows[0]], given.taste, given.source, np.empty(WIDTH, np.float32)
     for at in range(len(out)):
         dst = histories[query.rows[1 + at]]
         out[at].source_length = 100 * source.length
@@ -91,8 +84,4 @@ def read_pairs(states: Array, histories: Array, query: Query, clock: Struct, out
         _read_audience(taste, source, src, dst, room, out[at])
 
 
-BLOCK = InputBlock(
-    name="taste",
-    ranker_inputs=Reader(INPUTS, read_pairs),
-    wanted=lambda config: config.network.traces and config.finetune.ranker,
-)
+BLOCK = InputBlock(name="taste", ranker_inputs=Reader(INPUTS, read_pairs), wanted=with_ranker)

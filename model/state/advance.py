@@ -2,9 +2,10 @@
 
 import torch
 
-from model.events import Array
+from model.events import NOTHING, Array
 from model.state.last_steps import LastSteps
 from model.state.reading import read_now
+from model.state.stream import NO_KEYS, Queries
 from model.state.sweeping import MemorySteps, Seen, Swept, upload_reading
 from model.state.table import Table
 from model.state.view import View
@@ -26,9 +27,10 @@ def advance(table: Table, swept: Swept, last_steps: LastSteps | None = None) -> 
     return view
 
 
-def look(table: Table, rows: Array, times: Array) -> View:
-    """What queries about these rows, [Q, N], see in the table as it stands. Nothing changes."""
-    return _view(table, upload_reading(read_now(table.for_kernels(), rows, times), table.states.device))
+def look(table: Table, rows: Array, times: Array, kinds: Array = NOTHING, keys: Array = NO_KEYS) -> View:
+    """What queries about these rows, [Q, N], see in the table as it stands. The rest is as in `Queries`."""
+    reading = read_now(table.for_kernels(), Queries(rows, times, NOTHING, kinds, keys))
+    return _view(table, upload_reading(reading, table.states.device))
 
 
 def _keep_newest_memory(table: Table, steps: MemorySteps, last_steps: LastSteps | None) -> None:

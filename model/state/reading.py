@@ -10,12 +10,14 @@ import numpy as np
 from model.backbone.edges import EDGE_INPUTS, PRESENT, ROLE
 from model.clock import encode_gap
 from model.compiled import Struct, inlined, kernel
+from model.content.tables import TOPICS, ContentTables, content_row
 from model.events import Array
 from model.index import row_of
-from model.inputs.block import Query
+from model.inputs.block import OWN, PARTNERS_OWN, ForRanker, Query
 from model.inputs.dispatch import CLASS, NODE, PAIR, RANKER, read_inputs
-from model.inputs.history import recent_key
-from model.taste.tables import TasteTables
+from model.inputs.history import AS_SOURCE, listed_partners, recent_key
+from model.state.stream import Queries
+from model.taste.tables import TasteTables, source_taste
 
 VECTOR_AFTER = 5  # A node shows its learned vector only from this many events on, or having one would tell its future.
 
@@ -33,6 +35,10 @@ class HostTable(NamedTuple):
     neighbours: int  # K
     widths: tuple[int, ...]  # the number of inputs of each kind
     taste: TasteTables
+    contents: ContentTables
+    target_kinds: int  # a mask
+    liked_kinds: int  # a mask of those that are not negative
+    partner_kinds_offset: int  # in a record, or -1
 
 
 class Reading(NamedTuple):
@@ -85,10 +91,33 @@ def blank_reading(table: HostTable, queries: int, nodes: int) -> Reading:
     )
 
 
+@kernel
+def for_ranker(table: HostTable, row: int, keys: Array) -> ForRanker:
+    """`row` is the source's."""
+    node = table.histories[row]
+    partner_kinds, is_wanted = np.zeros(listed_partners(node), np.int64), np.zeros(listed_partners(node), np.int64)
+    for entry in range(len(is_wanted)):
+        if table.partner_kinds_offset >= 0:
+            partner_kinds[entry] = table.records[row, table.partner_kinds_offset + entry]
+        elif node.partner_count[entry, AS_SOURCE]:
+            partner_kinds[entry] = table.liked_kinds
+        is_wanted[entry] = partner_kinds[entry] > 0 and not partner_kinds[entry] & ~table.liked_kinds
+    source = source_taste(table.taste, node, is_wanted)
+    return ForRanker(table.taste, table.contents, source, keys, table.liked_kinds, partner_kinds, is_wanted)
+
+
+@kernel
+def _attributes_of(contents: ContentTables, node: Struct, time: int) -> Array:
+    values = np.empty((2, contents.values.shape[1]), np.float32)
+    values[OWN] = contents.values[content_row(contents, node.key, time)]
+    values[PARTNERS_OWN] = contents.values[content_row(contents, recent_key(node, 0), time)]
+    return values
+
+
 @inlined
-def read_query(table: HostTable, rows: Array, time: int, neighbours: Array, out: Reading, q: int) -> None:
+def read_query(table: HostTable, queries: Queries, q: int, neighbours: Array, out: Reading) -> None:
     """Fill in query q of the reading, from the table as it stands. `neighbours` is room for K rows."""
-    clock = table.clocks[0]
+    clock, rows, time = table.clocks[0], queries.nodes[q], queries.time[q]
     for n in range(len(rows) - 1, -1, -1):  # The source comes last, which leaves its own in `neighbours`.
         node = table.histories[rows[n]]
         find_neighbours(node, table.cells, time, clock, neighbours, out.edges[q, n])
@@ -97,12 +126,16 @@ def read_query(table: HostTable, rows: Array, time: int, neighbours: Array, out:
         out.vectors[q, n] = vector_of(node)
         for k in range(len(neighbours)):
             out.neighbours[q, n, k] = table.slot_of[neighbours[k]]
-    blocks, records, histories, query = table.blocks, table.records, table.histories, Query(rows, neighbours, time)
+    blocks, records, histories, attributes = table.blocks, table.records, table.histories, table.contents.values
+    if len(rows) == 1 and attributes.shape[1] > TOPICS:
+        attributes = _attributes_of(table.contents, histories[rows[0]], time)
+    query = Query(rows, neighbours, time, queries.kinds[q] if len(queries.kinds) else table.target_kinds, attributes, 0)
     read_inputs(blocks, records, histories, NODE, query, clock, out.node_inputs[q], ())
     if len(rows) > 1:
         read_inputs(blocks, records, histories, PAIR, query, clock, out.pair_inputs[q], ())
         if table.widths[RANKER]:
-            read_inputs(blocks, records, histories, RANKER, query, clock, out.ranker_inputs[q], (table.taste,))
+            given = for_ranker(table, rows[0], queries.keys[q] if len(queries.keys) else histories["key"][rows])
+            read_inputs(blocks, records, histories, RANKER, query, clock, out.ranker_inputs[q], (given,))
     else:
         read_inputs(blocks, records, histories, CLASS, query, clock, out.class_inputs[q : q + 1], ())
 
@@ -116,10 +149,10 @@ def add_one_to_inputs(reading: Reading) -> None:
 
 
 @kernel
-def read_now(table: HostTable, nodes: Array, times: Array) -> Reading:
-    """What queries about these rows see in the table as it stands."""
-    reading, neighbours = blank_reading(table, len(nodes), nodes.shape[1]), np.empty(table.neighbours, np.int64)
-    for q in range(len(nodes)):
-        read_query(table, nodes[q], times[q], neighbours, reading, q)
+def read_now(table: HostTable, queries: Queries) -> Reading:
+    """What queries see in the table as it stands."""
+    reading, neighbours = blank_reading(table, *queries.nodes.shape), np.empty(table.neighbours, np.int64)
+    for q in range(len(queries.time)):
+        read_query(table, queries, q, neighbours, reading)
     add_one_to_inputs(reading)
     return reading

@@ -9,6 +9,7 @@ from model.events import NOTHING, Array
 from model.inputs.block import LABEL_CHANGE
 
 NO_CHANGES = np.zeros(0, LABEL_CHANGE)
+NO_KEYS = NOTHING.reshape(0, 0)
 
 
 class Stream(NamedTuple):
@@ -17,16 +18,16 @@ class Stream(NamedTuple):
     ends: Array  # [E, 2]
     time: Array
     features: Array  # [E, F]
-    values: Array  # [E, V] of the features that input blocks follow
+    values: Array  # [E, V] of the features that input blocks follow, and then of any kind
     label_changes: Array = NO_CHANGES  # in the order in which they became known
 
     def cut(self, which: slice | Array, label_changes: Array = NO_CHANGES) -> "Stream":
         """Some of the events, with these label changes in place of the stream's own."""
         return Stream(self.ends[which], self.time[which], self.features[which], self.values[which], label_changes)
 
-    def queries_before(self, nodes: Array, time: Array) -> "Queries":
+    def queries_before(self, nodes: Array, time: Array, kinds: Array = NOTHING) -> "Queries":
         """Queries that see the events strictly before their times. Both must be in time order."""
-        return Queries(nodes, time, np.searchsorted(self.time, time))
+        return Queries(nodes, time, np.searchsorted(self.time, time), kinds)
 
 
 class Queries(NamedTuple):
@@ -35,6 +36,8 @@ class Queries(NamedTuple):
     nodes: Array  # [Q, N] rows: a source, and then its candidates
     time: Array
     after: Array  # how many of the stream's events each query sees; it never decreases
+    kinds: Array = NOTHING  # a mask of the kinds of event that each asks about; if it is empty, the targets
+    keys: Array = NO_KEYS  # [Q, N] of the nodes. It may be empty if they all have records.
 
     def cut(self, which: slice) -> "Queries":
         return Queries(*(np.ascontiguousarray(column[which]) for column in self))
@@ -70,7 +73,7 @@ def windows(events: Stream, queries: Queries, most_events: int, most_queries: in
         asked = slice(query, query_end)
         yield Window(
             events.cut(slice(event, event_end), events.label_changes[change:change_end]),
-            Queries(queries.nodes[asked], queries.time[asked], queries.after[asked] - event),
+            queries.cut(asked)._replace(after=queries.after[asked] - event),
             asked,
             event,
             change,

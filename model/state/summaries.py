@@ -67,3 +67,13 @@ def recent_partners(table: Table, row: int) -> Array:
     """The key of the partner in each of the node's newest events, newest first."""
     node = table.histories[row]
     return node["partner_key"][node["recent_partner"][: min(node["count"], table.dynamics.memory.neighbours)]]
+
+
+def records_around(table: Table, keys: Array, forgotten: Array, window: int) -> Table:
+    """A small table on which to try out events among these nodes. It has their neighbours' records too."""
+    find = table.index.find
+    around = np.concatenate([keys, *(recent_partners(table, row) for row in set(find(keys).tolist()))])
+    rows = set(find(around).tolist()) - {0, *find(forgotten).tolist()}
+    trial = Table(table.dynamics, window)
+    trial.load(table.records(np.array(list(rows), np.int64)))
+    return trial

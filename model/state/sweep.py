@@ -26,6 +26,7 @@ from model.state.reading import (
     read_query,
     vector_of,
 )
+from model.state.stream import Queries
 
 
 class Steps(NamedTuple):
@@ -56,18 +57,16 @@ def sweep(
     times: Array,
     values: Array,
     changes: Array,
-    nodes: Array,
-    query_times: Array,
-    events_seen: Array,
+    queries: Queries,
     each_alone: bool,
 ) -> tuple[Plan, Reading]:
-    """Query q is about the rows nodes[q] at the time query_times[q].
+    """A query sees the events that it comes after, and the label changes from before its time.
 
-    It sees the first events_seen[q] events, and the label changes from before its time.
     With `each_alone`, query q follows event q, which is then taken back.
     """
     records, histories, blocks = table.records, table.histories, table.blocks
     slot_of, cells, clock = table.slot_of, table.cells, table.clocks[0]
+    nodes, query_times, events_seen = queries.nodes, queries.time, queries.after
     reading = blank_reading(table, len(nodes), nodes.shape[1])
     steps, neighbours = _blank_steps(2 * len(times), reach), np.empty(table.neighbours, np.int64)
     before = np.empty((2, records.shape[1]), np.uint8)  # the records of an event's ends
@@ -75,7 +74,7 @@ def sweep(
     for event in range(len(times) + 1):
         while next_query < len(nodes) and events_seen[next_query] <= event:
             next_change = _note_labels(blocks, records, changes, next_change, query_times[next_query])
-            read_query(table, nodes[next_query], query_times[next_query], neighbours, reading, next_query)
+            read_query(table, queries, next_query, neighbours, reading)
             next_query += 1
         if each_alone and event:
             for end in range(2):

@@ -103,7 +103,7 @@ def _sweep(table: Table, host: HostTable, window: Window, each_alone: bool) -> S
     events, queries = window.events, window.queries
     assert len(events.time) <= table.window
     columns = (events.ends, events.time, events.values, events.label_changes)
-    plan, reading = sweep(host, table.dynamics.memory.reach, *columns, *queries, each_alone)
+    plan, reading = sweep(host, table.dynamics.memory.reach, *columns, queries, each_alone)
     return Swept(
         _upload_plan(table, plan, events.features) if len(events.time) else None,
         upload_reading(reading, table.states.device) if len(queries.time) else None,

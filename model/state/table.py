@@ -1,7 +1,9 @@
 """The current record of each node."""
 
+import contextlib
 import copy
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +11,13 @@ import torch
 
 from model.backbone.memory import Memory
 from model.clock import Clock
+from model.content.contents import Contents
 from model.events import Array, Events
 from model.features import FeatureEncoder
 from model.index import KeyIndex
 from model.inputs.dispatch import RANKER
 from model.inputs.layout import InputLayout
+from model.kinds import Kinds
 from model.state.reading import HostTable
 from model.state.stream import Stream
 from model.taste.fitted import Taste
@@ -27,8 +31,10 @@ class Dynamics(NamedTuple):
     layout: InputLayout
     clock: Clock
     features: FeatureEncoder
+    kinds: Kinds
     known: KeyIndex  # the nodes that have a row in the model's per-node tables
     taste: Taste
+    contents: Contents
 
 
 @functools.lru_cache(16)
@@ -60,12 +66,15 @@ class Table:
         self._for_kernels: HostTable | None = None
 
     def for_kernels(self) -> HostTable:
-        if not self._for_kernels or self._for_kernels.cells is not self.index.cells:
-            memory, layout, clock, _, _, taste = self.dynamics
+        made, contents = self._for_kernels, self.dynamics.contents.tables
+        if not made or made.cells is not self.index.cells or made.contents is not contents:
+            memory, layout, clock, _, kinds, _, taste, _ = self.dynamics
             arrays = (self.host_bytes, self.histories, self.index.cells, self.slot_of, layout.calls, clock.packed)
             widths = tuple(width if taste or kind != RANKER else 0 for kind, width in enumerate(layout.widths))
-            self._for_kernels = HostTable(*arrays, self.scratch, memory.neighbours, widths, taste.tables)
-        return self._for_kernels
+            of_kinds = (kinds.target_mask, kinds.liked_mask, layout.partner_kinds_offset)
+            made = HostTable(*arrays, self.scratch, memory.neighbours, widths, taste.tables, contents, *of_kinds)
+            self._for_kernels = made
+        return made
 
     def copy_for_kernels(self) -> HostTable:
         """The same, with records of its own."""
@@ -75,6 +84,9 @@ class Table:
 
     def use_taste(self, taste: Taste) -> None:
         self.dynamics, self._for_kernels = self.dynamics._replace(taste=taste), None
+
+    def use_contents(self, contents: Contents) -> None:
+        self.dynamics = self.dynamics._replace(contents=contents)
 
     def __len__(self) -> int:
         return self.index.size - 1
@@ -99,6 +111,10 @@ class Table:
         """Admit the events' nodes and encode their features. The events are not applied yet."""
         features, followed = self.dynamics.features, self.dynamics.layout.features
         encoded, values = features.encode(events), features.values(events, followed)
+        if (kinds := self.dynamics.kinds).are_inputs:
+            codes = kinds.codes(events)
+            encoded = np.hstack([encoded, np.eye(len(kinds.names), dtype=np.float32)[codes]])
+            values = np.column_stack([values, codes])
         return Stream(self.admit(events.ends), np.ascontiguousarray(events.time), encoded, values)
 
     def _grow(self, capacity: int) -> None:
@@ -134,6 +150,22 @@ class Table:
         old_rows = np.arange(size)
         old_rows[holes] = movers
         return old_rows
+
+    @contextlib.contextmanager
+    def supposing(self, records: Array) -> Iterator[None]:
+        """Hold these records for the length of a block, in which nothing else may change the table."""
+        keys, size = records["history"]["key"].copy(), self.index.size
+        self.index.reserve(len(keys))
+        rows = self.admit(keys)
+        before = self.records(rows[rows < size])
+        try:
+            self.load(records)
+            yield
+        finally:
+            self.load(before)
+            added = np.arange(size, self.index.size)
+            self.index.take_back(self.histories["key"][added])
+            self.host_bytes[added], self.states[self.slots(added)] = 0, 0
 
     def copy(self) -> "Table":
         twin = copy.copy(self)

@@ -21,7 +21,11 @@ class Taste:
     trend: Array  # [I] each item's weight among the newest events, as of the fit
     sources: Array  # their keys, by row
     source_vectors: Array
-    centroids: Array  # of the clusters of items that a search goes through; there are none in a small catalogue
+    kind_keys: Array  # by row of kind_vectors
+    kind_vectors: Array
+    item_terms: Array
+    source_terms: Array
+    centroids: Array  # of the clusters that a search goes through; there are none for few items and sources
     through: Array  # holds the time of the newest event in the fit
 
     def __bool__(self) -> bool:
@@ -38,10 +42,20 @@ class Taste:
         return KeyIndex(self.items[1:])
 
     @cached_property
+    def source_index(self) -> KeyIndex:
+        return KeyIndex(self.sources[1:])
+
+    @cached_property
     def tables(self) -> TasteTables:
         of_items = (self.directions, self.lengths, self.popularity)
-        of_sources = (KeyIndex(self.sources[1:]).cells, self.source_vectors)
-        return TasteTables(self.item_index.cells, *of_items, *of_sources, int(self.through[0]))
+        of_sources = (
+            self.source_index.cells,
+            self.source_vectors,
+            KeyIndex(self.kind_keys[1:]).cells,
+            self.kind_vectors,
+        )
+        of_terms = (self.item_terms, self.source_terms)
+        return TasteTables(self.item_index.cells, *of_items, *of_sources, *of_terms, int(self.through[0]))
 
     def offered(self, rows: Array | slice, trend: Array) -> Array:
         """These items' vectors, scaled so that a product with a taste gives the predicted liking times the trend."""
@@ -53,6 +67,12 @@ class Taste:
     def nearest(self) -> NearestItems:
         return NearestItems(self.offered(slice(None), self.trend), self.centroids)
 
+    @cached_property
+    def nearest_sources(self) -> NearestItems:
+        """Long vectors, which are those of busy sources, are damped so that they do not head every search."""
+        lengths = np.linalg.norm(self.source_vectors, axis=1, keepdims=True)
+        return NearestItems(self.source_vectors / np.sqrt(lengths + 1e-9), self.centroids)
+
 
 NO_TASTE = Taste(
     items=np.zeros(1, np.int64),
@@ -62,6 +82,10 @@ NO_TASTE = Taste(
     trend=np.zeros(1, np.float32),
     sources=np.zeros(1, np.int64),
     source_vectors=np.zeros((1, WIDTH), np.float32),
+    kind_keys=np.zeros(1, np.int64),
+    kind_vectors=np.zeros((1, WIDTH), np.float32),
+    item_terms=np.zeros((1, WIDTH), np.float32),
+    source_terms=np.zeros((1, WIDTH), np.float32),
     centroids=np.zeros((0, WIDTH), np.float32),
     through=np.zeros(1, np.int64),
 )

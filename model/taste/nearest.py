@@ -12,7 +12,7 @@ PROBED_CLUSTERS = 16
 
 
 def cluster_centres(directions: Array) -> Array:
-    """Group unit vectors by k-means. A catalogue that can be scanned gets no clusters."""
+    """Group unit vectors by k-means. So few that they can be scanned get no clusters."""
     if len(directions) <= MOST_SCANNED:
         return directions[:0]
     import faiss
@@ -32,7 +32,7 @@ def cluster_centres(directions: Array) -> Array:
 class NearestItems:
     def __init__(self, vectors: Array, centroids: Array) -> None:
         self.vectors, self.index = vectors, None
-        if len(centroids):
+        if len(centroids) and len(vectors) > MOST_SCANNED:
             import faiss
 
             centres = faiss.IndexFlatIP(vectors.shape[1])

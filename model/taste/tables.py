@@ -6,13 +6,15 @@ that has been a destination. Row 0 of each table is blank, and stands for a node
 Shapes: I items, S sources, W the width of a vector.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from model.compiled import Struct, kernel
+from model.content.tables import ContentTables
 from model.events import Array
 from model.index import row_of
+from model.kinds import MOST_KINDS
 
 WIDTH = 64
 DAMPING = 0.25  # In the fit, a node's events are divided by this power of their number.
@@ -28,6 +30,10 @@ class TasteTables(NamedTuple):
     popularity: Array  # [I] its sources, where older meetings count less
     source_cells: Array
     source_vectors: Array  # [S, W] the sum of each source's items' vectors
+    kind_cells: Array  # of a KeyIndex of each source and kind that have met, as `with_kind` gives their key
+    kind_vectors: Array
+    item_terms: Array  # for each of the commonest terms of content, the mean direction of the items that have it
+    source_terms: Array  # the same, of the sources
     through: int  # the time of the newest event in the fit
 
 
@@ -79,8 +85,44 @@ def fitted_row(tables: TasteTables, cells: Array, node: Struct) -> int:
 
 
 @kernel
+def _share_of(tables: TasteTables, item: int) -> float:
+    """How much of an item's direction goes into the taste of a source that has had it."""
+    return tables.lengths[item] / (1 + tables.popularity[item]) ** DAMPING
+
+
+@kernel
+def with_kind(key: Any, kind: Any) -> Any:
+    return key ^ (kind * 0x2545F4914F6CDD1D)
+
+
+@kernel
+def taste_of_kinds(tables: TasteTables, node: Struct, partner_kinds: Array, kinds: int) -> Array:
+    """The direction of a source's taste in the events of some kinds alone. `kinds` is a mask."""
+    direction, is_fitted = np.zeros(WIDTH, np.float32), fitted_row(tables, tables.source_cells, node) > 0
+    for kind in range(MOST_KINDS if is_fitted else 0):
+        if kinds >> kind & 1:
+            add_scaled(direction, tables.kind_vectors[row_of(tables.kind_cells, with_kind(node.key, kind))], 1.0)
+    for entry in range(len(partner_kinds)):
+        if partner_kinds[entry] & kinds and (not is_fitted or node.partner_last[entry] > tables.through):
+            item = row_of(tables.item_cells, node.partner_key[entry])
+            add_scaled(direction, tables.directions[item], _share_of(tables, item))
+    normalise(direction)
+    return direction
+
+
+@kernel
+def taste_by_content(by_term: Array, contents: ContentTables, row: int, direction: Array) -> None:
+    """Write the direction that a node's content predicts. `by_term` is the items' or the sources' table."""
+    direction[:] = 0
+    for term in contents.terms[row]:
+        if 0 < term < len(by_term):
+            add_scaled(direction, by_term[term], contents.weights[term])
+    normalise(direction)
+
+
+@kernel
 def source_taste(tables: TasteTables, node: Struct, has_sent: Array) -> SourceTaste:
-    """The fitted vector, with the items that the source has met since. `has_sent` says to which partners it has."""
+    """The fitted vector, with the items that the source has met since. `has_sent` says which partners count."""
     directions, items, found = np.zeros((len(SPANS), WIDTH), np.float32), np.empty(len(has_sent), np.int64), 0
     fitted = fitted_row(tables, tables.source_cells, node)
     add_scaled(directions[LIFETIME], tables.source_vectors[fitted], 1.0)
@@ -91,7 +133,7 @@ def source_taste(tables: TasteTables, node: Struct, has_sent: Array) -> SourceTa
         last, newer = node.partner_last[entry], 0
         for other in range(len(has_sent)):
             newer += has_sent[other] > 0 and node.partner_last[other] > last
-        direction, size = tables.directions[item], tables.lengths[item] / (1 + tables.popularity[item]) ** DAMPING
+        direction, size = tables.directions[item], _share_of(tables, item)
         add_scaled(directions[LIFETIME], direction, size * (not fitted or last > tables.through))
         add_scaled(directions[RECENT], direction, size / (2 + newer))
         add_scaled(directions[NEWEST], direction, size * (newer == 0))

@@ -56,8 +56,9 @@ class ClassTraining:
         self.predictor, self.name, self.data, self.checkpoints = predictor, name, data, checkpoints
         config, seed = predictor.config, predictor.config.trainer.seed
         self.config, self.is_backtest, self.has_tuned_encoder = config.tasks[name], split is not None, False
+        model = predictor.description
         spec, examples = choose_examples(data, config, name, split)
-        predictor.add_blocks(class_blocks(config, name, predictor.description.features))
+        predictor.add_blocks(class_blocks(config, name, model.features, model.kinds, model.attributes))
         if config.network.traces or self.config.label_inputs:
             has_partners = bool((data.events.src != data.events.dst).any())
             spec = replace(spec, inputs=predictor.layout.class_inputs_for(name, has_partners=has_partners))

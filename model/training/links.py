@@ -38,6 +38,7 @@ class LinkObjective[LossInputs](StreamObjective[LossInputs]):
         start = int(np.searchsorted(events.time, events.time[targets[0]]))
         super().__init__(predictor, events[: targets[-1] + 1], start, len(targets))
         self.targets, self.destinations = targets, np.unique(self.stream.ends[:, 1])
+        self.codes = predictor.description.kinds.codes(events)[targets]
         if len(self.destinations) < 2:
             raise TrainingError(
                 f"every event in {self.stage} has the same destination, so there is nothing to tell apart"
@@ -48,7 +49,8 @@ class LinkObjective[LossInputs](StreamObjective[LossInputs]):
         _, true_destinations = ends.T
         count = self.predictor.config.trainer.negatives
         negatives = other_destinations(self.destinations, true_destinations, count, random)
-        return self.stream.queries_before(np.hstack([ends, negatives]), self.stream.time[self.targets])
+        kinds = self.predictor.description.kinds.asked_about(self.codes, random)
+        return self.stream.queries_before(np.hstack([ends, negatives]), self.stream.time[self.targets], kinds)
 
 
 class Pretraining(LinkObjective[Pooled]):

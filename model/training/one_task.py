@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from model.config import Config
+from model.content.contents import Contents
 from model.errors import TrainingError
 from model.evaluation.splits import PRETRAIN_SHARE
 from model.events import Dataset, Events
@@ -13,7 +14,8 @@ from model.predictor import Predictor
 from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, checkpoints_along
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.classes import ClassTraining
-from model.training.pipeline import TrainedModel
+from model.training.content import fit_encoder
+from model.training.pipeline import TrainedModel, as_rival
 from model.training.reporting import comparison_report, effort_report, task_reports
 from model.training.resuming import TrainingLog
 from model.training.start import without_task
@@ -42,17 +44,20 @@ def train_one_task(
     if reason := why_unlearnable(data, config, name, None):
         raise TrainingError(f"the log gives {reason}")
 
-    predictor = without_task(base, config, name)
+    encoder = base.contents.encoder or fit_encoder(data, data.events, config)
+    predictor = without_task(base, config, name, Contents.of_history(encoder, data.described))
     untrained = base.description.untrained_tasks
     predictor.describe(untrained_tasks={task: untrained[task] for task in wanted if task in untrained and task != name})
     classifier = ClassTraining(predictor, name, data, None, _checkpoints(predictor, data.events, callback))
-    figures, comparison = classifier.fit_head(serving and serving.copy().to(predictor.device), callback)
+    figures, comparison = classifier.fit_head(as_rival(serving, predictor, data), callback)
     tested = base_report["tasks"] | {name: figures}
     state = GraphState(predictor)
     state.update(log)
 
     report: dict[str, Any] = {
-        part: base_report[part] for part in ("link", "recommend", "no_links", "events") if part in base_report
+        part: base_report[part]
+        for part in ("link", "recommend", "within", "kinds", "attributes", "no_links", "events")
+        if part in base_report
     }
     report |= task_reports(predictor, tested) | effort_report(predictor, began, TrainingLog(), TrainingLog())
     report["retrained_task"] = name

@@ -7,20 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from model.config import Config
+from model.content.contents import Contents
 from model.errors import TrainingError
 from model.evaluation.links import LinkEvaluator
 from model.evaluation.splits import MIN_EVENTS, Shares, Split, serving_shares
 from model.events import DEFAULT_TASK, NO_EVENTS, Array, Dataset, Events
-from model.inference import GraphState
+from model.inference import GraphState, Trending
 from model.pace import without_strays
 from model.predictor import Predictor
 from model.tasks.classes.examples import Examples, NothingToLearnError, SplitTimes, duration
+from model.taste.fitted import Taste
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.classes import ClassTraining
+from model.training.content import fit_encoder
 from model.training.links import FineTuning
+from model.training.meetings import train_meeting_rates
 from model.training.ranking import train_ranker
-from model.training.reporting import comparison_report, effort_report, task_reports
+from model.training.reporting import comparison_report, effort_report, input_report, task_reports
 from model.training.resuming import TrainingLog
+from model.training.similar import count_companions, with_weights
 from model.training.start import new_predictor
 from model.training.task_choice import choose_tasks, why_unlearnable
 from model.training.taste import fit_taste
@@ -81,10 +86,11 @@ def train(
     if needs_classifier and all(reasons := [why_unlearnable(data, config, name, split_times) for name in tasks]):
         raise TrainingError(f"predictions are a classifier's, and the log gives {reasons[0]}")
 
+    contents = Contents.of_history(fit_encoder(data, split.visible_of(events), config), data.described)
     if no_links:
-        setup = FinetuneSetup(new_predictor(config, split.visible_of(events)), split.finetune)
+        setup = FinetuneSetup(new_predictor(config, split.visible_of(events), contents), split.finetune)
     else:
-        setup = set_up_finetuning(events, split, config, source, callback)
+        setup = set_up_finetuning(events, split, config, source, contents, callback)
     predictor = setup.predictor
     newest_targets = setup.targets[-max(1, round(len(setup.targets) * config.finetune.finetune_share)) :]
     predictor.describe(
@@ -103,10 +109,10 @@ def train(
     finetuning, validated = TrainingLog(), dict[str, Any]()
     if not no_links:
         finetuning, validated = _learn_links(setup, events, split, newest_targets, callback)
-    rival, figures, comparisons = serving and serving.copy().to(predictor.device), {}, {}
+    rival, figures, comparisons = as_rival(serving, predictor, data), {}, {}
     for classifier in classifiers:
         figures[classifier.name], comparisons[classifier.name] = classifier.fit_head(rival, callback)
-    report = task_reports(predictor, figures)
+    report = task_reports(predictor, figures) | input_report(predictor.description)
 
     callback.on_progress(Progress("testing"))
     state = None
@@ -114,7 +120,7 @@ def train(
         report["no_links"] = no_links
     else:
         if predictor.taste and not len(split.held_out):
-            predictor.taste = fit_taste(events.before(int(events.time[split.test[0]])))
+            predictor.taste = _taste_of(predictor, events.before(int(events.time[split.test[0]])))
         tested, state = LinkEvaluator(events, split.test, config).report(predictor, split.visible_of(events))
         report |= tested | {"link": tested["link"] | validated}
     if state and len(events) == len(log.events):  # The test has replayed every event, so only the labels are left.
@@ -130,11 +136,26 @@ def train(
         callback.on_progress(Progress("comparing"))
         links = _compare_links(predictor, rival, events, split)
         report["comparison"] = comparison_report(predictor, comparisons) | links
+    if not no_links and not is_backtest:
+        predictor.companions = count_companions(data.events, predictor.companions.weights)
     if predictor.taste and not is_backtest:
-        predictor.taste = fit_taste(data.events)
+        predictor.taste = _taste_of(predictor, data.events)
         state.use_taste(predictor.taste)
     cases = {classifier.name: classifier.tested for classifier in classifiers}
     return TrainedModel(predictor, setup.pretrained, state, report, Tested(data, cases))
+
+
+def as_rival(serving: Predictor | None, predictor: Predictor, data: Dataset) -> Predictor | None:
+    """A copy of the serving model, on the same device and with the same attributes to read."""
+    if not serving:
+        return None
+    rival = serving.copy().to(predictor.device)
+    rival.contents = Contents.of_history(serving.contents.encoder, data.described)
+    return rival
+
+
+def _taste_of(predictor: Predictor, events: Events) -> Taste:
+    return fit_taste(events, predictor.description.kinds, predictor.contents)
 
 
 def mature_events(events: Events, config: Config) -> Events:
@@ -203,7 +224,7 @@ def _add_classifiers(
 def _learn_links(
     setup: FinetuneSetup, events: Events, split: Split, targets: Array, callback: TrainingCallback
 ) -> tuple[TrainingLog, dict[str, Any]]:
-    """Fine-tune, and then train the ranker. Returns fine-tuning's log, and the figures on validation."""
+    """Fine-tune, and train the layers over the link head. Returns fine-tuning's log, and the figures on validation."""
     predictor, config = setup.predictor, setup.predictor.config
     parameters = list(predictor.links.parameters())
     if not any(config.tasks[name].class_encoder for name in predictor.description.tasks):
@@ -217,7 +238,12 @@ def _learn_links(
     if len(validation.lists.sources):  # Without any, there would be no way to tell whether a ranker helps.
         train_ranker(predictor, visible, among_visible, validation.keys[validation.pool], callback)
     callback.on_progress(Progress("validating"))
-    return log, choose_trust(predictor, validation)
+    state, predictor.companions = validation.state_at_cut(predictor), count_companions(visible)
+    predictor.companions = with_weights(predictor.companions, state, Trending.after(visible), events[split.validation])
+    validated = choose_trust(predictor, validation, state)
+    del state
+    train_meeting_rates(predictor, events[: split.test[0]] if not len(split.held_out) else visible, callback)
+    return log, validated
 
 
 def _compare_links(predictor: Predictor, rival: Predictor, events: Events, split: Split) -> dict[str, Any]:
@@ -226,5 +252,5 @@ def _compare_links(predictor: Predictor, rival: Predictor, events: Events, split
     if not len(unseen) or predictor.description.no_links or rival.description.no_links:
         return {}
     if rival.taste and rival.taste.through[0] >= events.time[unseen[0]]:  # It was fitted to the answers.
-        rival.taste = predictor.taste or fit_taste(events.before(int(events.time[split.test[0]])))
+        rival.taste = _taste_of(rival, events.before(int(events.time[split.test[0]])))
     return LinkEvaluator(events, unseen, predictor.config).compare(predictor, rival)

@@ -38,7 +38,7 @@ def ranking_loss(logits: Tensor, lists: RankingLists) -> Tensor:
     weighted, is_listed = logits + lists.log_weight, lists.is_positive & (lists.log_weight > LEFT_OUT)
     among_unmet = softmax_loss(weighted.masked_fill(lists.is_met, 2 * LEFT_OUT), is_listed & ~lists.is_met)
     true = (F.softplus(-logits) * lists.is_positive).sum(1) / lists.is_positive.sum(1)
-    against_random = ((true + F.softplus(logits[:, -RANDOM:]).mean(1)) * ~lists.is_early).mean()
+    against_random = ((true + F.softplus(logits[:, -RANDOM:]).mean(1)) * lists.sets_level).mean()
     return softmax_loss(weighted, is_listed) + among_unmet + SCORE_WEIGHT * against_random
 
 
@@ -72,4 +72,4 @@ def train_ranker(predictor: Predictor, events: Events, targets: Array, pool: Arr
     Trainer(predictor, Ranking(ranker, lists), ranker.parameters(), epochs, RATE, callback).fit()
     del lists, sample
 
-    predictor.taste = fit_taste(events)
+    predictor.taste = fit_taste(events, predictor.description.kinds, predictor.contents)

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from model.description import ModelDescription
 from model.devices import unused_gpu
 from model.predictor import Predictor
 from model.training.ranks import rank_count
@@ -18,6 +19,16 @@ def task_reports(predictor: Predictor, tested: dict[str, Any]) -> dict[str, Any]
     elif main in untrained:
         report["no_classifier"] = untrained[main]
     return report
+
+
+def input_report(model: ModelDescription) -> dict[str, Any]:
+    """The kinds of event and the attributes that the model reads, where the log has any."""
+    kinds = {
+        "targets": model.kinds.targets,
+        "others": [name for name in model.kinds.names if name not in model.kinds.targets],
+    }
+    attributes = {each.name: each.type for each in model.attributes}
+    return ({"kinds": kinds} if model.kinds.names else {}) | ({"attributes": attributes} if attributes else {})
 
 
 def effort_report(

@@ -1,10 +1,11 @@
 """Pre-trains, and sets up fine-tuning. Where the two share nodes, pre-training ends before the first query."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from model.config import Config
+from model.content.contents import Contents
 from model.errors import TrainingError
 from model.evaluation.splits import MIN_EVENTS, Split, in_field
 from model.events import Array, Events
@@ -29,14 +30,19 @@ class FinetuneSetup:
 
 
 def set_up_finetuning(
-    events: Events, split: Split, config: Config, source: Events | Predictor | None, callback: TrainingCallback
+    events: Events,
+    split: Split,
+    config: Config,
+    source: Events | Predictor | None,
+    contents: Contents,
+    callback: TrainingCallback,
 ) -> FinetuneSetup:
     """`source` is another log to pre-train on, or a pre-trained model. Without one, it pre-trains on these events."""
     visible = split.visible_of(events)
     if not len(split.finetune):
         raise TrainingError("no event is left for fine-tuning: give it a larger share of the split")
     if not config.pretrain.pretrain_epochs and not isinstance(source, Predictor):
-        return FinetuneSetup(new_predictor(config, visible), split.finetune)
+        return FinetuneSetup(new_predictor(config, visible, contents), split.finetune)
 
     downstream = in_field(events, config.data.finetune_field)
     upstream = source if isinstance(source, Events) else _upstream(events, split, config, downstream)
@@ -53,14 +59,18 @@ def set_up_finetuning(
 
     log, by_epoch = TrainingLog(), None
     if isinstance(source, Predictor):
-        pretrained, predictor = source, adopt(source, config, visible)
+        pretrained, predictor = source, adopt(source, config, visible, contents)
     else:
         is_same_graph = source is None and not disjoint
         since = events.time[config.data.is_recent(events.time)][0] if source is None else None
         learned_from = _pretraining_targets(upstream, since)
-        pretrained = new_predictor(config, visible if is_same_graph else upstream)
+        pretrained = (
+            new_predictor(config, visible, contents)
+            if is_same_graph
+            else new_predictor(_for_any_kind(config), upstream)
+        )
         log, by_epoch = _pretrain(pretrained, upstream, learned_from, callback)
-        predictor = pretrained.copy() if is_same_graph else adopt(pretrained, config, visible)
+        predictor = pretrained.copy() if is_same_graph else adopt(pretrained, config, visible, contents)
 
     checkpoints = NO_CHECKPOINTS
     if by_epoch:
@@ -69,6 +79,11 @@ def set_up_finetuning(
         callback.on_progress(Progress("checkpoints"))
         checkpoints = checkpoints_along(predictor, upstream)
     return FinetuneSetup(predictor, targets, checkpoints, pretrained, log)
+
+
+def _for_any_kind(config: Config) -> Config:
+    """Another log need not have the kinds that are this one's targets."""
+    return replace(config, data=replace(config.data, target_kinds=[]))
 
 
 def _upstream(events: Events, split: Split, config: Config, downstream: Array) -> Events:

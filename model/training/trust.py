@@ -13,6 +13,7 @@ from torch import Tensor
 from model.evaluation.comparison import lists_are_clearly_worse
 from model.evaluation.links import LinkEvaluator
 from model.events import Array
+from model.inference import GraphState
 from model.predictor import Predictor
 from model.state.view import View
 from model.taste.fitted import NO_TASTE
@@ -23,8 +24,8 @@ FREE_DROP = 0.0003  # in AP
 DROP_FOR_GAIN = 0.005  # AP may fall by this much more, times the share by which NDCG rises.
 
 
-def choose_trust(predictor: Predictor, validation: LinkEvaluator) -> dict[str, Any]:
-    """Set the trust, drop taste if it is 0, and return the figures on validation. It works without a ranker too."""
+def choose_trust(predictor: Predictor, validation: LinkEvaluator, state: GraphState) -> dict[str, Any]:
+    """Set the trust, drop taste at 0, and return the figures on validation. The state moves on from the cut."""
     ranker = predictor.ranker if predictor.taste else None
 
     def for_each_trust(view: View) -> Tensor:
@@ -34,7 +35,7 @@ def choose_trust(predictor: Predictor, validation: LinkEvaluator) -> dict[str, A
         own = ranker(ranker.inputs(view, hidden, logits))
         return torch.stack([torch.lerp(logits, own, trust) for trust in TRUSTS], dim=2)
 
-    state, ndcg = validation.state_at_cut(predictor), []
+    ndcg = []
     if len(validation.lists.sources):
         candidates, logits = validation.lists.scored(state, for_each_trust)
         ndcg = [validation.lists.grade(candidates, each).ndcg for each in np.moveaxis(logits, 2, 0)]

@@ -1,6 +1,7 @@
 """Files of events and labels as a Dataset in memory, for a backtest."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -10,12 +11,14 @@ import numpy as np
 
 from app.errors import InvalidError
 from app.events.expected import commonest_features
+from app.events.files.catalogues import node_chunks, open_catalogues
 from app.events.files.events import event_chunks, refuse_near_misses
 from app.events.files.options import Options
-from app.events.files.reader import Rows, open_rows
+from app.events.files.reader import Contents, Rows, open_rows
 from app.events.spool import Spool
+from model.attributes import FROM_THE_START, history_of
 from model.events import DEFAULT_TASK, NO_EVENT, NO_LABELS, UNSTATED, Dataset, Events, Labels
-from model.ids import IdSpace, node_key, node_keys
+from model.ids import IdSpace, node_key, node_keys, side_in
 from model.rows import to_dataset
 
 CHUNK = 50_000
@@ -24,15 +27,22 @@ ID = "id"  # the tag that holds the events' ids, so that they stay with them
 
 class FileLog(NamedTuple):
     data: Dataset
-    summaries: list[dict[str, Any]]  # of the file of events, and of any file of labels
+    summaries: list[dict[str, Any]]  # of the file of events, of any catalogues, and last of any file of labels
     names: dict[int, str]  # the nodes' ids by key, if they were asked for
 
 
-def read_files(path: Path, options: Options, labels: Path | None = None, *, with_names: bool = False) -> FileLog:
+def read_files(
+    path: Path,
+    options: Options,
+    labels: Path | None = None,
+    catalogues: Mapping[Contents, Path] | None = None,
+    *,
+    with_names: bool = False,
+) -> FileLog:
     with contextlib.ExitStack() as stack:
         files = [rows := stack.enter_context(open_rows(path, options, any_time=True))]
         if labels:
-            files.append(stack.enter_context(open_rows(labels, options.for_labels(), labels=True, any_time=True)))
+            files.append(stack.enter_context(open_rows(labels, options.beside_events(), holds="labels", any_time=True)))
         for each in files:
             each.require_usable()
         refuse_near_misses(*files)
@@ -48,7 +58,35 @@ def read_files(path: Path, options: Options, labels: Path | None = None, *, with
                 )
                 raise InvalidError(f"{each.path}: no label matches an event or a node of {path}{hint}")
             summaries.append(each.summary() | {"unmatched": unmatched})
+        described = [
+            stack.enter_context(each)
+            for each in open_catalogues(catalogues or {}, options.beside_events(), any_time=True)
+        ]
+        for each in described:
+            each.require_usable()
+        summaries[1:1] = [each.summary() for each in described]
+        data = _with_attributes(data, ids, described)
     return FileLog(data, summaries, names)
+
+
+def _with_attributes(data: Dataset, ids: IdSpace, catalogues: list[Rows]) -> Dataset:
+    """A node's first undated attributes hold from the start. Later ones hold from now, so no backtest sees them."""
+    changes, sides, in_events = defaultdict(list), {}, np.unique(data.events.ends)
+    for rows in catalogues:
+        nodes = [node for chunk in node_chunks(rows, CHUNK) for node in chunk]
+        names = [ids.of_side(node["node"], node["side"]) for node in nodes]
+        if not np.isin(keys := node_keys(names), in_events).any():
+            raise InvalidError(
+                f"{rows.path}: none of its nodes, such as {names[0]!r}, is in an event{rows.mapping.guesses(['node'])}"
+            )
+        for key, name, node in zip(keys.tolist(), names, nodes, strict=True):
+            sides[key] = node["side"] or side_in(name)
+            if node["attributes"] and ((time := node.get("time")) is not None or key not in changes):
+                changes[key].append((FROM_THE_START if time is None else time, node["attributes"]))
+    described = [state for key, own in changes.items() for state in history_of(key, sides[key], own)]
+    return replace(
+        data, described=described, text_attributes=frozenset().union(*(rows.mapping.texts for rows in catalogues))
+    )
 
 
 def _events(rows: Rows, ids: IdSpace, with_names: bool) -> tuple[Dataset, dict[int, str]]:

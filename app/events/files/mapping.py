@@ -25,6 +25,7 @@ from app.events.files.options import Options
 from app.events.files.raw_table import RawTable
 from app.events.files.structured import inner_keys
 from app.events.schema import Event
+from model.attributes import Side
 from model.events import TAGS
 
 EVENT_KEYS = {*Event.__annotations__, "known"}
@@ -42,6 +43,13 @@ class Mapping:
     numbers: set[str] = field(default_factory=set)
     guessed: set[str] = field(default_factory=set)  # the roles that no option named
     two_kinds: bool | None = None  # what the names say of whether sources and destinations differ in kind
+    # In a catalogue, `features` are the attributes.
+    side: Side | None = None
+    texts: set[str] = field(default_factory=set)
+
+    @property
+    def is_catalogue(self) -> bool:
+        return "node" in self.roles and "label" not in self.roles
 
     def name(self, column: int) -> str:
         return self.table.names[column] or str(column + 1)
@@ -119,7 +127,7 @@ class Mapping:
 
     def summary(self) -> dict[str, object]:
         roles = {role.removesuffix("_json"): ", ".join(map(self.name, columns)) for role, columns in self.roles.items()}
-        features = {"features": list(self.features)} if self.features else {}
+        features = {"attributes" if self.is_catalogue else "features": list(self.features)} if self.features else {}
         return {**roles, **features, "unused": list(map(self.name, self.unused_columns()))}
 
 
@@ -144,6 +152,11 @@ def map_events(duck: DuckDBPyConnection, table: RawTable, options: Options) -> M
         mapping.layout = "CPDG"
         own_roles = {"id": "id", "features_json": "features"}
         own_roles |= {"task": "task", "known": "known"} if "label" in names else {}
+        as_features = ",".join(filter(None, (options.features, options.categories, options.numbers)))
+        is_feature = (
+            as_features and "kind" in names and names.index("kind") in mapping.find("features", as_features, True)
+        )
+        own_roles |= {} if is_feature else {"kind": "kind"}
         mapping.roles = {role: [names.index(name)] for role, name in own_roles.items() if name in names}
     try:
         mapping.assign(options, (*ends, "time", "label", *TAGS, "id"), (*ends, "time"))

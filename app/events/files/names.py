@@ -2,8 +2,6 @@
 
 import re
 
-from model.events import TAGS
-
 
 def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", untyped(name).casefold())
@@ -38,7 +36,7 @@ ROLES = {
     "dst": ITEMS | DESTINATIONS,
     "time": TIMES,
     "label": {"label", "statelabel"},
-    **{tag: {tag} for tag in TAGS},
+    "field": {"field"},  # A column named `kind` is often a feature, so only --kind makes it the kind.
     "node": USERS | SOURCES | _with_ids("node account"),
     "event": _with_ids("event"),
     "known": {"known", "knownat", "reported", "reportedat"},

@@ -17,6 +17,7 @@ class Options:
     time: str | None = None
     label: str | None = None
     field: str | None = None
+    kind: str | None = None
     features: str | None = None
     categories: str | None = None
     numbers: str | None = None
@@ -24,6 +25,8 @@ class Options:
     node: str | None = None
     event: str | None = None
     known: str | None = None
+    text: str | None = None
+    attributes: str | None = None
     task: str | None = None  # the name of a task, and not of a column
     no_dst: bool = False
     bipartite: bool | None = None
@@ -38,11 +41,12 @@ class Options:
     skip_bad_rows: bool = False
     optional_features: bool = False  # a second file need not have the first one's
 
-    def for_labels(self) -> Options:
-        """The options for a file of labels that is given beside one of events. These apply only to the events."""
+    def beside_events(self) -> Options:
+        """The options for labels or a catalogue, given beside a file of events. These apply only to the events."""
         return replace(self, time=None, label=None, where=None, sheet=None)
 
     @property
     def columns_mentioned(self) -> str:
-        roles = (self.src, self.dst, self.time, self.label, self.field, self.id, self.node, self.event, self.known)
-        return " ".join(filter(None, (*roles, self.features, self.categories, self.numbers, self.where)))
+        roles = (self.src, self.dst, self.time, self.label, self.field, self.kind, self.id, self.node, self.event)
+        others = (self.known, self.features, self.categories, self.numbers, self.text, self.attributes, self.where)
+        return " ".join(filter(None, (*roles, *others)))

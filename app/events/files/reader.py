@@ -12,12 +12,13 @@ import contextlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import duckdb
 import numpy as np
 
 from app.errors import InvalidError
+from app.events.files.catalogue_mapping import map_catalogue
 from app.events.files.filtering import choose_rows
 from app.events.files.layouts import is_one_network
 from app.events.files.loading import load_table
@@ -29,12 +30,16 @@ from app.events.files.validation import RowValidator, Validated
 from app.events.times import TOLERANCE, iso, now
 from app.events.values import Stored, nothing_stored
 from app.scratch import scratch_folder
+from model.attributes import Side
 from model.events import Array
 from model.ids import ITEM, USER
 from model.times import LATEST
 
 MEMORY_LIMIT = "1GB"
 LINES_LISTED = 5
+
+Contents = Literal["events", "labels", "items", "users", "nodes"]
+CATALOGUES: dict[Contents, Side | None] = {"items": "item", "users": "user", "nodes": None}
 
 
 class Rows:
@@ -148,6 +153,8 @@ class Rows:
 
     def distinct(self, role: str) -> list[str]:
         """The values of a text role, or the names of the features, with the commonest first."""
+        if self.mapping.is_catalogue:
+            return []
         if role not in self.roles or (role == "features" and self.mapping.features):
             return list(self.mapping.features) if role == "features" else []
         values = "unnest(json_keys(features))" if role == "features" else role
@@ -164,7 +171,7 @@ class Rows:
         self._count_rows()
 
     def read(self, size: int, start: int = 0) -> Iterator[list[dict[str, Any]]]:
-        """Events come in time order, and labels in the file's. `features` is still JSON."""
+        """Events come in time order, and all else in the file's. `features` is still JSON."""
         order = "time, row" if "src" in self.roles else "row"
         result = self.duck.execute(f"SELECT * EXCLUDE (row, reason) FROM good ORDER BY {order} OFFSET {start}")
         while rows := result.fetchmany(size):
@@ -202,7 +209,7 @@ class Rows:
 
 @contextlib.contextmanager
 def open_rows(
-    path: Path, options: Options, *, labels: bool = False, any_time: bool = False, stored: Stored = nothing_stored
+    path: Path, options: Options, *, holds: Contents = "events", any_time: bool = False, stored: Stored = nothing_stored
 ) -> Iterator[Rows]:
     """`any_time` admits times in the future, for a file that is only evaluated or is about to be shifted."""
     settings: dict[str, Any] = {"memory_limit": MEMORY_LIMIT, "autoinstall_known_extensions": False}
@@ -213,7 +220,10 @@ def open_rows(
         try:
             duck.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             table = with_nested_columns(duck, load_table(duck, path, options, scratch), options.columns_mentioned)
-            mapping = map_labels(table, options) if labels else map_events(duck, table, options)
+            if holds in CATALOGUES:
+                mapping = map_catalogue(table, options, CATALOGUES[holds])
+            else:
+                mapping = map_labels(table, options) if holds == "labels" else map_events(duck, table, options)
             choose_rows(duck, mapping, options)
             columns = RowValidator(duck, mapping, options, LATEST if any_time else now() + TOLERANCE, stored).run()
             rows = Rows(duck, path, mapping, options, columns)

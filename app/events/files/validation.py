@@ -20,6 +20,7 @@ from model.times import EARLIEST
 
 PERHAPS = 0.5  # With at least this share of numbers, a column is not plainly text.
 UNNAMED = "its label says when it became known, which needs the event to have an id"
+SECOND_ROW = "its node is that of an earlier row with other attributes (see --node)"
 CONFLICT = "its id is that of an earlier row with other content (give --id more columns)"
 
 
@@ -59,7 +60,7 @@ class RowValidator:
             header = self.mapping.table.names[self.mapping.roles[role][0]]
             require_unit(self.duck, name, named_as_seconds=implies_seconds(header))
         self.joins += f" JOIN {role}s USING (row)"
-        if role == "time":
+        if role == "time" and not self.mapping.is_catalogue:
             self._refuse(f"{text} IS NULL", f"{name} is empty")
         unread = f"{text} IS NOT NULL AND coalesce({micros} < {EARLIEST}, true)"
         self._refuse(unread, f"{name} is not a time (see --time-format)")
@@ -123,6 +124,56 @@ class RowValidator:
             pairs.append(f"{literal(name)}, {number or f'left({cell}, {limits.TEXT_LENGTH})'}")
         return f"json_object({', '.join(pairs)})::VARCHAR"
 
+    def _flag(self, role: str, name: str, cells: list[str]) -> str:
+        flag = f"try_cast(regexp_replace({cells[0]}, '\\.0$', '') AS BOOLEAN)"
+        self._refuse(f"{cells[0]} IS NOT NULL AND {flag} IS NULL", f"{name} is not true or false")
+        return flag
+
+    def _side(self, role: str, name: str, cells: list[str]) -> str:
+        self._refuse(f"{cells[0]} NOT IN ('user', 'item')", f"{name} is not user or item")
+        return cells[0]
+
+    def _attributes(self) -> str:
+        """An empty cell is null, which takes the attribute away from a node that has it."""
+        pairs = [
+            f"{literal(name)}, {self._attribute(name, f'c{column}')}" for name, column in self.mapping.features.items()
+        ]
+        attributes = f"json_object({', '.join(pairs)})::VARCHAR"
+        cells = " + ".join(f"coalesce(strlen(c{column}), 0)" for column in self.mapping.features.values())
+        self._refuse(
+            f"{cells} > {limits.ATTRIBUTE_BYTES}", f"its attributes have over {limits.ATTRIBUTE_BYTES:,} bytes"
+        )
+        return attributes
+
+    def _attribute(self, name: str, cell: str) -> str:
+        """A column is read as a whole: as flags, lists, numbers or text."""
+        mapping, value = self.mapping, f"CASE WHEN lower({cell}) NOT IN {listed(PLACEHOLDERS)} THEN {cell} END"
+        too_long = f"length({cell}) > {limits.ATTRIBUTE_LENGTH} OR contains({cell}, chr(0))"
+        self._refuse(too_long, f"{name} has over {limits.ATTRIBUTE_LENGTH:,} characters, or is not text")
+        ((are_flags, are_lists, has_zeros),) = self.duck.sql(f"""
+            SELECT bool_and(lower(value) IN ('true', 'false')), bool_and(value[1] = '[' AND json_valid(value)),
+                bool_or(regexp_full_match(value, '0\\d+'))
+            FROM (SELECT {value} AS value FROM cells) WHERE value IS NOT NULL
+        """).fetchall()
+        if name in mapping.texts:
+            self.feature_types[name] = "text"
+        elif are_flags or are_lists:
+            self.feature_types[name] = "flag" if are_flags else "list"
+            if are_lists:
+                most = limits.ATTRIBUTE_ELEMENTS
+                self._refuse(f"json_array_length({value}) > {most}", f"{name} lists over {most} values")
+            return f"({value})::{'BOOLEAN' if are_flags else 'JSON'}"
+        elif (not has_zeros or name in mapping.numbers) and (number := self._as_number(name, cell)):
+            self.feature_types[name] = "number"
+            self._refuse(
+                f"{present(cell)} IS NOT NULL AND {number} IS NULL", f"{name} is not a number (see --categories)"
+            )
+            return number
+        else:
+            self.feature_types[name] = "text"
+            return f"regexp_replace({value}, '^(-?\\d+)\\.0$', '\\1')" if name in mapping.categories else value
+        return value
+
     def _as_number(self, name: str, cell: str) -> str | None:
         """None for a feature that is text."""
         if name in self.mapping.categories:
@@ -141,6 +192,7 @@ class RowValidator:
         """Make the table `validated` and the view `good` of its usable rows."""
         mapping, values = self.mapping, {}
         readers = {"time": self._time, "known": self._time, "task": self._task, "features_json": self._features_json}
+        readers |= {"attributes_json": self._features_json, "hidden": self._flag, "side": self._side}
         for role, columns in mapping.roles.items():
             read = readers.get(role, self._text)
             name, cells = ", ".join(map(mapping.name, columns)), [f"c{column}" for column in columns]
@@ -152,7 +204,9 @@ class RowValidator:
             values["task"] = literal(self.options.task)
         if "src" in values and "known" in values:
             self._refuse(f"{values['known']} IS NOT NULL AND ({values.get('id', 'NULL')}) IS NULL", UNNAMED)
-        if mapping.features:
+        if mapping.features and mapping.is_catalogue:
+            values["attributes"] = self._attributes()
+        elif mapping.features:
             values["features"] = self._features()
         self.duck.execute(f"""
             CREATE TABLE validated AS
@@ -160,12 +214,18 @@ class RowValidator:
                 coalesce(flaw, CASE {" ".join(self.reasons)} END) AS reason
             FROM chosen {self.joins}
         """)
+        if mapping.is_catalogue and mapping.layout != "CPDG":
+            self._refuse_conflicts(values, "node, time" if "time" in values else "node", SECOND_ROW)
         if "id" in values:
-            content = f"hash({', '.join(map(identifier, values))})"
-            self.duck.execute(f"""
-                UPDATE validated SET reason = {literal(CONFLICT)} WHERE row IN (
-                    SELECT row FROM validated WHERE reason IS NULL AND id IS NOT NULL
-                    QUALIFY {content} != first({content}) OVER (PARTITION BY id ORDER BY row))
-            """)
+            self._refuse_conflicts(values, "id", CONFLICT)
         self.duck.execute("CREATE VIEW good AS FROM validated WHERE reason IS NULL")
         return Validated(list(values), self.feature_types)
+
+    def _refuse_conflicts(self, values: dict[str, str], key: str, reason: str) -> None:
+        """Refuse a row that has the key of an earlier one, but other values."""
+        content, is_named = f"hash({', '.join(map(identifier, values))})", f"{key.partition(',')[0]} IS NOT NULL"
+        self.duck.execute(f"""
+            UPDATE validated SET reason = {literal(reason)} WHERE row IN (
+                SELECT row FROM validated WHERE reason IS NULL AND {is_named}
+                QUALIFY {content} != first({content}) OVER (PARTITION BY {key} ORDER BY row))
+        """)

@@ -7,10 +7,12 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from model.content.contents import Spellings
 from model.description import ModelDescription, TaskSpec
 from model.events import DAY, SECOND, Array
 from model.inputs.layout import InputLayout
-from model.inputs.wording import NODE, Meaning
+from model.inputs.wording import CATEGORY, NODE, Meaning
+from model.kinds import MOST_KINDS
 from model.tasks.classes.effects import Effects
 
 MOST_REASONS, MOST_WORDED = 5, 15
@@ -61,12 +63,15 @@ class Wording:
         scales = 1 / model.clock.packed["rates"][0]
         self.words = {f"scale_{n}": f"the last {_span(scale)} or so" for n, scale in enumerate(scales, 1)}
         self.words |= {f"class_{n}": repr(name) for n, name in enumerate([*task.classes[1:3], "other"], 1)}
+        kinds = [f"the kind {name!r}" if name else "other kinds" for name in model.kinds.names]
+        self.words |= {f"kind_{n}": text for n, text in enumerate([*kinds, *["no kind"] * MOST_KINDS], 1)}
+        self.spreads = {each.name: each.spread for each in model.attributes}
         self.words["source"], self.words["destination"] = model.sides
 
-    def explain(self, effects: Effects, query: int, sent: Mapping[str, Any]) -> Explanation:
-        """`sent` has the features of the node's newest event, where they are known. A model holds no text."""
+    def explain(self, effects: Effects, query: int, sent: Mapping[str, Any], spellings: Spellings) -> Explanation:
+        """A model holds no text. So `sent` has the features of the node's newest event, where they are known."""
         merged: dict[str, Reason] = {}  # Several inputs may come to the same sentence.
-        for reason in self._strongest(effects, query, sent):
+        for reason in self._strongest(effects, query, sent, spellings):
             if (first := merged.setdefault(reason["text"], reason)) is not reason:
                 first["effect"] += reason["effect"]
         strongest = sorted(merged.values(), key=lambda reason: -abs(reason["effect"]))[:MOST_REASONS]
@@ -80,14 +85,19 @@ class Wording:
             "rest": moved - sum(reason["effect"] for reason in reasons),
         }
 
-    def _strongest(self, effects: Effects, query: int, sent: Mapping[str, Any]) -> Iterator[Reason]:
+    def _strongest(
+        self, effects: Effects, query: int, sent: Mapping[str, Any], spellings: Spellings
+    ) -> Iterator[Reason]:
         inputs, moves, named = effects.inputs[query], effects.of_inputs[query], len(self.meanings)
         own, partner = self._nodes(inputs)
         for column in np.argsort(-np.abs(moves), kind="stable")[:MOST_WORDED].tolist():
             if column < named:
                 name, meaning = self.meanings[self._plainest(column, inputs)]
                 it, other = (own, partner) if meaning.about == NODE else (partner, own)
+                value: float | str | None
                 value, shown = self._natural(meaning, math.copysign(math.expm1(abs(inputs[column])), inputs[column]))
+                if meaning.unit == CATEGORY:
+                    value, shown = self._category(meaning, inputs, spellings)
                 says = Template(meaning.says if value else meaning.says_of_zero)
                 text = says.substitute(self.words, it=it, other=other, value=shown, feature=meaning.feature)
                 yield Reason(input=name, text=text, value=value, effect=float(moves[column]))
@@ -95,6 +105,13 @@ class Wording:
                 yield self._feature(column - named, inputs[named:], own, sent) | {"effect": float(moves[column])}
         text = f"the pattern of {own}'s events and partners, as the network has learned it"
         yield Reason(input="embedding", text=text, value=None, effect=float(effects.of_embedding[query]))
+
+    def _category(self, meaning: Meaning, inputs: Array, spellings: Spellings) -> tuple[str | None, str]:
+        """The value of the attribute that this input is about, and that as text."""
+        place_input = f"attribute_category@{meaning.feature}.{'own' if meaning.about == NODE else 'partner'}.place"
+        place = round(math.expm1(inputs[self.column_of[place_input]]))
+        value = spellings.get((meaning.feature, place - 1))
+        return value, "missing" if not place else "a rare value" if value is None else repr(value)
 
     def _plainest(self, column: int, inputs: Array) -> int:
         """A partner's newest amount is usually the node's own, from their shared event. That is one reason."""
@@ -124,13 +141,18 @@ class Wording:
             span = number * (DAY if kind == "days" else clock.unit)
             at_least = "at least " if kind != "days" and span > 0.999 * clock.span else ""
             return span / SECOND, at_least + _span(span)
-        if kind == "amount":
-            _, spread, _ = self.model.features.numbers[meaning.feature]
+        if kind in ("amount", "attribute"):
+            features = self.model.features.numbers
+            _, spread, _ = features[meaning.feature] if kind == "amount" else (0, self.spreads[meaning.feature], 0)
             return float(_amount(number * spread)), _amount(number * spread)
         shown = {"share": f"{_figure(100 * number)}%", "yes_or_no": "yes" if number else "no"}
         return float(number > 0) if kind == "yes_or_no" else float(f"{number:.5g}"), shown.get(kind, _figure(number))
 
     def _feature(self, column: int, encoded: Array, own: str, sent: Mapping[str, Any]) -> Reason:
+        if column >= len(self.model.features.columns):
+            kind = self.model.kinds.names[int(encoded[len(self.model.features.columns) :].argmax())]
+            text = f"{own}'s newest event was of {f'the kind {kind!r}' if kind else 'another kind'}"
+            return Reason(input="kind", text=text, value=kind or None, effect=0)
         name, value = self.model.features.decode(encoded, column)
         if value is None and name in self.model.features.texts:
             value = sent.get(name)

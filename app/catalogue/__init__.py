@@ -1,0 +1,1 @@
+"""Nodes' current attributes, as each API process holds them for filters and for the model."""

@@ -1,0 +1,1 @@
+"""Which nodes go with a node of the same side."""

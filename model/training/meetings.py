@@ -1,0 +1,153 @@
+"""Trains the meeting rates over frozen memory.
+
+An example is a source at a random moment, whether or not it is about to act. The likelihood has a term for each
+destination that the source goes on to meet, and one for the time that every destination spends unmet. Both sums are
+sampled and weighted, so the rates that come out are true ones.
+
+Shapes: E examples, C candidates an example, W windows.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.evaluation.by_source import BySource
+from model.events import Array, Dataset, Events
+from model.inference import GraphState, Staging
+from model.predictor import Predictor
+from model.state.view import View
+from model.tasks.meetings import WINDOWS, MeetingRates, exposures, window_ends
+from model.training.callbacks import Progress, TrainingCallback
+from model.training.ranking_lists import priority_sample
+from model.training.ranks import my_share
+from model.training.taste import fit_taste
+from model.training.trainer import Objective, Step, Trainer
+from model.uploads import upload
+
+MET, OWN, TRENDING, RANDOM = 8, 10, 7, 7  # An example has the destinations that it meets, and then three samples.
+EVENTS_AN_EXAMPLE, FEWEST_EXAMPLES, MOST_EXAMPLES = 15, 500, 10_000
+PERIODS = 3
+LONGEST_SHARE = 1 / 3  # of the log's span. Examples come from its later half.
+TREND_EVENTS, OWN_EVENTS = 2000, 1000
+EPOCHS, RATE, EXAMPLES_A_STEP = 4, 4e-3, 48
+
+
+class Examples(NamedTuple):
+    inputs: Tensor  # [E, C, *] in half precision
+    exposure: Tensor  # [E, C, W] the weighted share of each window that the pair spends unmet
+    meetings: Tensor  # [E, C, W] the weight of its meeting, in the window of that
+
+
+class Drawn(NamedTuple):
+    """Each has a value for every candidate."""
+
+    keys: Array
+    waited: Array  # until the pair meets, or the events end
+    met_weight: Array
+    unmet_weight: Array
+
+
+class Meetings(Objective[Examples]):
+    stage = "meeting rates"
+
+    def __init__(self, rates: MeetingRates, examples: Examples) -> None:
+        self.rates, self.examples, self.size, self.carried = rates, examples, len(examples.inputs), {}
+
+    def steps(self, random: np.random.Generator) -> Iterator[Step[Examples]]:
+        for batch in upload(random.permutation(self.size), self.rates.level.device).split(EXAMPLES_A_STEP):
+            mine = batch[my_share(slice(0, len(batch)))]
+            yield Step(Examples(*(part[mine] for part in self.examples)), len(batch))
+
+    def loss(self, batch: Examples) -> Tensor:
+        log_rates = self.rates(batch.inputs.float())
+        return (batch.exposure * log_rates.exp() - batch.meetings * log_rates).sum() / len(log_rates)
+
+    @torch.no_grad()
+    def set_level(self) -> None:
+        """Make each window expect as many meetings as it has."""
+        chunks = zip(self.examples.inputs.split(1000), self.examples.exposure.split(1000), strict=True)
+        expected = sum((exposure * self.rates(inputs.float()).exp()).sum((0, 1)) for inputs, exposure in chunks)
+        self.rates.level.add_(((self.examples.meetings.sum((0, 1)) + 0.5) / (expected + 0.5)).log())
+
+
+class ExampleMaker:
+    def __init__(self, predictor: Predictor, events: Events, longest: int) -> None:
+        self.predictor, self.events, self.longest = predictor, events, longest
+        self.random, self.kinds = np.random.default_rng(predictor.config.trainer.seed), predictor.description.kinds
+        self.sent, self.codes, self.pool = BySource(events), self.kinds.codes(events), np.unique(events.dst)
+
+    def make(self, callback: TrainingCallback) -> Examples:
+        events, random, predictor = self.events, self.random, self.predictor
+        count = min(max(len(events) // EVENTS_AN_EXAMPLE, FEWEST_EXAMPLES), MOST_EXAMPLES)
+        middle = min((events.time[0] + events.time[-1]) // 2, events.time[len(events) // 2])
+        times = np.sort(random.integers(middle + 1, events.time[-1] + 2, count))
+        starts, sources = np.searchsorted(events.time, times), self._sources(np.searchsorted(events.time, times))
+        masks = self.kinds.asked_about(self.codes[random.integers(len(events), size=count)], random)
+        masks = np.where(random.random(count) < 0.5, self.kinds.target_mask, masks)
+        drawn = Drawn(*map(np.stack, zip(*map(self._draw, sources, starts, times, masks), strict=True)))
+
+        state, parts, bounds = GraphState(predictor), [], np.append(starts, starts[-1])
+        state.update(Dataset(events[: starts[0]]))
+        for period in np.array_split(np.arange(count), PERIODS):
+            callback.on_progress(Progress("timing meetings", done=period[0] / count))
+            if predictor.taste:
+                state.use_taste(fit_taste(events[: starts[period[0]]], self.kinds, predictor.contents))
+            nodes, applied = np.column_stack([sources, drawn.keys])[period], slice(*bounds[[period[0], period[-1] + 1]])
+            parts.append(state.backtest(events[applied], nodes, times[period], self._inputs, Staging(masks[period])))
+        windows = np.searchsorted(window_ends(self.longest), drawn.waited)
+        meetings = (windows[..., None] == np.arange(WINDOWS)) * drawn.met_weight[..., None]
+        exposure = exposures(self.longest, drawn.waited) * drawn.unmet_weight[..., None]
+        return Examples(*(upload(part, predictor.device) for part in (np.concatenate(parts), exposure, meetings)))
+
+    def _inputs(self, view: View) -> Tensor:
+        return MeetingRates.inputs(view, *self.predictor.link_with_hidden(view)).half()
+
+    def _sources(self, starts: Array) -> Array:
+        """Most have acted lately, by any measure of "lately". The choice must not depend on what a source does next."""
+        back = (starts ** self.random.random(len(starts))).astype(np.int64)
+        anyone = self.random.choice(np.unique(self.events.src), len(starts))
+        return np.where(self.random.random(len(starts)) < 0.75, self.events.src[starts - back], anyone)
+
+    def _draw(self, source: int, start: int, time: int, mask: int) -> Drawn:
+        events, random = self.events, self.random
+        later = self.sent.positions_of(source, start, int(np.searchsorted(events.time, time + self.longest)))
+        later = later[mask >> self.codes[later] & 1 > 0]
+        met, first = np.unique(events.dst[later], return_index=True)
+        waits = events.time[later[first]] - time
+        chosen, chances = priority_sample(1 / (3 + np.argsort(np.argsort(waits))), MET, random)
+
+        trend = events.dst[max(start - TREND_EVENTS, 0) : start]
+        own = self.sent.destinations(source, 0, start)[::-1][:OWN_EVENTS]
+        own = own if len(own) else trend[:OWN_EVENTS]
+        shares = np.diff(np.log(3 + np.arange(len(own) + 1))) / math.log(1 + len(own) / 3)  # The newest have the most.
+        from_own = own[np.searchsorted(np.cumsum(shares), random.random(OWN)).clip(max=len(own) - 1)]
+        others = (
+            keys[random.integers(len(keys), size=size)] for keys, size in ((trend, TRENDING), (self.pool, RANDOM))
+        )
+        sample = np.concatenate([from_own, *others])
+        expected = (sample[:, None] == own) @ shares * OWN + (sample[:, None] == trend).mean(1) * TRENDING
+
+        keys = np.concatenate([np.resize(np.append(met[chosen], sample), MET), sample])
+        at = np.searchsorted(met, keys)
+        waited = np.where(np.append(met, 0)[at] == keys, np.append(waits, 0)[at], events.time[-1] + 1 - time)
+        met_weight, unmet_weight = np.zeros((2, len(keys)), np.float32)
+        met_weight[: len(chosen)], unmet_weight[MET:] = 1 / chances, 1 / (expected + RANDOM / len(self.pool))
+        return Drawn(keys, waited, met_weight, unmet_weight)
+
+
+def train_meeting_rates(predictor: Predictor, events: Events, callback: TrainingCallback) -> None:
+    longest = int(LONGEST_SHARE * (events.time[-1] - events.time[0]))
+    if not longest or not predictor.config.finetune.meeting_rates or not predictor.config.network.traces:
+        return
+    examples = ExampleMaker(predictor, events, longest).make(callback)
+    rates = predictor.add_meeting_rates(longest)
+    rates.standardise.fit(examples.inputs[:: 1 + len(examples.inputs) // 2000].float())
+    objective = Meetings(rates, examples)
+    for _ in range(3):  # The highest rates are capped, so one step falls short.
+        objective.set_level()
+    Trainer(predictor, objective, rates.parameters(), EPOCHS, RATE, callback).fit()
+    objective.set_level()
