@@ -17,7 +17,7 @@ from app.events.files.reader import Rows
 from app.events.schema import TEXT_KEYS
 from app.events.times import iso
 from app.events.values import near_miss
-from app.sql import versions, vocabulary
+from app.sql import nodes, versions, vocabulary
 from app.sql.append import id_taken
 from app.sql.database import BULK, Database
 from app.sql.head import Head
@@ -27,6 +27,7 @@ from app.sql.replacing import label_after
 from app.sql.tables import events
 from app.sql.vocabulary import words_in
 from model.events import NOTHING, TAGS, Array
+from model.ids import node_keys
 from model.times import LATEST
 
 Existing = Literal["ask", "replace", "skip", "append"]  # what to do with rows that the log seems to have
@@ -55,9 +56,17 @@ def check_names(connection: Connection, head: Head, files: Sequence[Rows]) -> No
             raise InvalidError(f"{rows.path}: {error}, with --task") from None
 
 
-def check_catalogue(database: Database, rows: Rows) -> None:
-    """Refuse values that are no attributes, near misses of known names, and more names than a log may have."""
-    names = {name for chunk in node_chunks(rows, CHUNK) for node in chunk for name in node["attributes"] or ()}
+def check_catalogue(database: Database, head: Head, rows: Rows) -> int:
+    """Refuse values that are no attributes, near misses of known names, and more names than a log may have.
+
+    Returns how many of its rows are about a node that the log has, by which a wrong column of ids shows.
+    """
+    names, known_nodes = set[str](), 0
+    for chunk in node_chunks(rows, CHUNK):
+        names.update(name for node in chunk for name in node["attributes"] or ())
+        keys = node_keys(head.ids.of_side(node["node"], node["side"]) for node in chunk).tolist()
+        with database.read() as connection:
+            known_nodes += sum(map(nodes.names(connection, keys).__contains__, keys))
     with database.read() as connection:
         known, words = vocabulary.names_of(connection, "attribute"), [("attribute", name) for name in sorted(names)]
         stored = vocabulary.Vocabulary(connection, words)
@@ -68,6 +77,7 @@ def check_catalogue(database: Database, rows: Rows) -> None:
     for word in words:
         if (meant := stored.mistaken_for(word)) is not None:
             raise InvalidError(f"{rows.path}: attributes: {near_miss(word[1], meant)}")
+    return known_nodes
 
 
 class FileDigest(NamedTuple):
@@ -119,6 +129,7 @@ class Overlap:
     differing: int = 0
     leading_duplicates: int = 0
     erased: int = 0  # among those
+    known_nodes: int | None = None  # for a catalogue, in place of all the above
     of_other_imports: Array = field(default_factory=lambda: NOTHING)  # the offsets of those that other imports own
 
 

@@ -94,6 +94,8 @@ class Importer:
             summaries = []
             for rows in opened:
                 summary, overlap = rows.summary() | about, overlaps.get(rows, Overlap())
+                if overlap.known_nodes is not None and not files:
+                    summary["known_nodes"] = overlap.known_nodes
                 if not self.dry_run:
                     summary |= self._store(head, rows, shift, overlap, is_first=rows is opened[0])
                 elif overlap.matched:
@@ -133,13 +135,13 @@ class Importer:
     def _check(self, head: Head, event_files: list[Rows], opened: list[Rows], shift: int) -> dict[Rows, Overlap]:
         with self.database.read() as connection:
             check_names(connection, head, opened)
-        for rows in opened:
-            if rows.mapping.is_catalogue:
-                self.show(f"checking {rows.path.name}", 0)
-                check_catalogue(self.database, rows)
         if self.existing in ("ask", "append") and not self.options.skip_bad_rows:
             check_overlaps(event_files, by_id_only=self.existing == "append")
         found = {}
+        for rows in opened:
+            if rows.mapping.is_catalogue:
+                self.show(f"checking {rows.path.name}", 0)
+                found[rows] = Overlap(known_nodes=check_catalogue(self.database, head, rows))
         for rows in event_files:
             self.show(f"checking {rows.path.name}", 0)
             if self._done_before(head, rows, shift):

@@ -5,6 +5,7 @@ LINE_BYTES = 256 * 2**10
 ID_LENGTH = 256
 FEATURES = 256
 TEXT_LENGTH = 1024
+KINDS = 100  # of event, in one log
 ATTRIBUTES = 64  # of one node
 ATTRIBUTE_NAMES = 256  # in one log
 ATTRIBUTE_LENGTH = 10_000  # characters of one text

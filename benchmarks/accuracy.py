@@ -1,6 +1,6 @@
 """Reproduces each table of docs/accuracy.md, which states the protocols.
 
-python -m benchmarks.accuracy --data FOLDER [--write] [links] [classes] [decisions] [pretraining] [recommendations]
+python -m benchmarks.accuracy --data FOLDER [--write] [PART ...]
 """
 
 import argparse
@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import recommendations
+from benchmarks import recommendations, shop_lists, shop_questions
 from benchmarks.pages import publish, spread
 from benchmarks.streams import real
 from model.config import BACKBONES, PRESETS, Config
@@ -167,7 +167,64 @@ def recommending(each_seed: Runs) -> Rows:
             yield [method, *(column(runs[log, method], path, 1) for log in recommendations.LOGS)]
 
 
+def kinds(each_seed: Runs) -> Rows:
+    variants = {
+        "kinds": "CPDG, with kinds",
+        "hidden": "CPDG, kinds hidden",
+        "purchases": "CPDG, purchases alone",
+        "carted": "Carted, not yet bought",
+        "rivals": "The best of the report's three rivals",
+    }
+    seeds = {"RetailRocket": 3, "Taobao": 1}
+    runs = {
+        (name, each): each_seed(shop_lists.with_kinds, name, each, most=seeds[name])
+        for each in variants
+        for name in seeds
+    }
+    yield ["NDCG@10 for purchases", *seeds]
+    for variant, title in variants.items():
+        yield [title, *(column(runs[name, variant][: None if "CPDG" in title else 1], "ndcg", 1) for name in seeds)]
+
+
+def catalogues(each_seed: Runs) -> Rows:
+    seeds, titles = {"Beauty": 3, "Retail": 1, "Complete Journey": 1}, {"none": "without", "catalogue": "with it"}
+    runs = {
+        (name, each): each_seed(shop_lists.with_catalogue, name, each, most=seeds[name])
+        for each in titles
+        for name in seeds
+    }
+    unseen = [each_seed(shop_lists.unseen_items, name, most=1) for name in seeds]
+    yield ["", *seeds]
+    for measure in ("all", "new"):
+        for variant, title in titles.items():
+            yield [f"NDCG@10, {measure} items, {title}", *(column(runs[name, variant], measure, 2) for name in seeds)]
+    for method, title in {"cpdg": "CPDG", "text": "text similarity, tuned", "chance": "chance"}.items():
+        yield [f"Recall@10 among unseen items: {title}", *(column(each, method, 1) for each in unseen)]
+
+
+def questions(each_seed: Runs) -> Rows:
+    names = ("Retail", "Complete Journey", "Beauty")
+    runs = [each_seed(shop_questions.shop_questions, name, most=1) for name in names]
+    yield ["", *names]
+    for figure, title in shop_questions.TITLES.items():
+        is_percent = "NDCG" in title
+        yield [title, *(column(each, figure, 2 - is_percent, 100 if is_percent else 1) for each in runs)]
+
+
+def past_partners(each_seed: Runs) -> Rows:
+    names = ("wikipedia", "mooc", "uci", "enron")
+    runs = [each_seed(shop_questions.past_partners, name, most=1) for name in names]
+    yield ["", *names]
+    yield ["AP of `probability`", *(column(each, "ap") for each in runs)]
+    yield ["Its window, in minutes", *(column(each, "seconds", 1, 1 / 60) for each in runs)]
+    yield ["AP of `score`", *(column(each, "by_score") for each in runs)]
+
+
 PARTS = {
+    "kinds": kinds,
+    "catalogues": catalogues,
+    "questions": questions,
+    "past_partners": past_partners,
     "links": links,
     "classes": classes,
     "decisions": decisions,

@@ -43,6 +43,7 @@ def with_kinds(data: Path, seed: int, name: str, variant: str, span: Span = TEST
         log = log.only(target_events(log.events, PURCHASE))
         sent, evaluator.before = BySource(log.before), log.before
         evaluator.past = [sent.destinations(source, 0, log.cut) for source in evaluator.sources]
+        evaluator.own_events = [sent.positions_of(source, 0, log.cut) for source in evaluator.sources]
     state = log.trained(seed=seed, **{"target_kinds": PURCHASE} if variant == "kinds" else {})
     return {"ndcg": float(evaluator.figures(state).all.ndcg.mean())}
 

@@ -27,6 +27,21 @@ from model.weighted import highest
 CASES, SOURCES, DESTINATIONS = 3000, 600, 300
 DYGLIB_SHARES, DYGLIB_TEST_SEED = Shares(0.55, 0.15, 0.15, 0.15), 2
 
+TITLES = {
+    "similar": "Basket-mates, NDCG@10: `/similar`",
+    "plain_knn": "The same NDCG@10: item-kNN",
+    "tuned_knn": "The same NDCG@10: item-kNN, tuned, with trend",
+    "basket": "The rest of a visitor's basket, NDCG@10: `/recommend`",
+    "basket_knn": "The same NDCG@10: item-kNN, tuned, with trend",
+    "audience": "An item's buyers, NDCG@10: `/audience`",
+    "audience_rule": "The same NDCG@10: its past buyers, by a fading count",
+    "ratio_top": "Predicted over observed meetings: each source's top 10",
+    "ratio_past": "The same: pairs that have met",
+    "ratio_trending": "The same: any source with a trending item",
+    "reason_fall": "A suggestion's logit falls, without its first reason, by",
+    "other_fall": "The same, without another earlier item",
+}
+
 Span = tuple[float, float]
 
 

@@ -126,7 +126,7 @@ def evaluate(
         source = None
         if pretrain_on:
             source = read_files(
-                pretrain_on, replace(options, label=None, field=None, kind=None, optional_features=True)
+                pretrain_on, replace(options, label=None, field=None, kind=None, of_kind=None, optional_features=True)
             ).data.events
         trained = pipeline.train(
             data, settings, Shares(*shares), source=source, callback=Shown(), needs_classifier=bool(predictions)

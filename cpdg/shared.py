@@ -39,6 +39,7 @@ FILE_OPTIONS = {
     "task": "The name of the task that the labels belong to.",
     "field": "The column of domains, for field transfer.",
     "kind": "The column of kinds of event, such as view, cart and purchase.",
+    "of_kind": "The kind of all the file's events, where no column has it.",
     "features": "Feature columns, as A,B or a pattern such as 'f*'.",
     "categories": "Columns to treat as text even where they hold numbers.",
     "numbers": "Columns to treat as numbers even where many cells are not.",

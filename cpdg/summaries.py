@@ -32,6 +32,11 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "nodes", f"{summary['distinct_src']:,} sources and {summary['distinct_dst']:,} destinations, {kinds}"
     elif "distinct_src" in summary:
         yield "nodes", f"{summary['distinct_src']:,}, and the events have no destination"
+    elif "known_nodes" in summary:
+        yield (
+            "nodes",
+            f"{summary['known_nodes']:,} are in the log, and {summary['rows'] - summary['known_nodes']:,} are new",
+        )
     if summary["first"]:
         yield "span", f"{summary['first']} to {summary['last']}" + (f", shifted by {shift:,} days" if shift else "")
     for bad in summary["bad_rows"]:

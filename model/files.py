@@ -14,14 +14,13 @@ from model.errors import DamagedError, FormatError
 from model.events import Array
 from model.inputs.layout import InputLayout
 from model.predictor import Predictor
-from model.similar.companions import Companions
 from model.state.table import as_bytes, record_type
 from model.tasks.classes.trees import Trees
 from model.taste.fitted import Taste
 from model.upgrade import MODEL_FORMAT, SNAPSHOT_FORMAT, upgraded_model, upgraded_snapshot
 
 # These begin the names of their arrays.
-TASTE, TREES, CONTENT, COMPANIONS = "taste.", "trees:{}.", "content.", "companions."
+TASTE, TREES, CONTENT = "taste.", "trees:{}.", "content."
 
 
 def dump_model(predictor: Predictor) -> bytes:
@@ -33,12 +32,10 @@ def dump_model(predictor: Predictor) -> bytes:
         "record": describe_record(record_type(layout, predictor.memory.size)),
     }
     arrays = {name: part.cpu().contiguous().numpy() for name, part in predictor.state_dict().items()}
-    for prefix, tables in (
-        (TASTE, predictor.taste),
-        (CONTENT, predictor.contents.encoder),
-        (COMPANIONS, predictor.companions),
-    ):
+    for prefix, tables in ((TASTE, predictor.taste), (CONTENT, predictor.contents.encoder)):
         arrays |= {prefix + name: array for name, array in tables.arrays().items()} if tables else {}
+    if len(predictor.similarity_weights):
+        arrays["similarity_weights"] = predictor.similarity_weights
     for task in predictor.description.tasks:
         if trees := predictor.classifier(task).trees:
             arrays |= {TREES.format(task) + name: array for name, array in trees._asdict().items()}
@@ -68,8 +65,7 @@ def load_model(data: bytes) -> Predictor:
         raise FormatError("this model was trained on other inputs than this release computes: upgrade cpdg")
     if taste := _taken(arrays, TASTE):
         predictor.taste = Taste(**taste)
-    if companions := _taken(arrays, COMPANIONS):
-        predictor.companions = Companions(**companions)
+    predictor.similarity_weights = arrays.pop("similarity_weights", predictor.similarity_weights)
     for task in description.tasks:
         if trees := _taken(arrays, TREES.format(task)):
             predictor.classifier(task).trees = Trees(**trees)

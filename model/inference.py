@@ -257,7 +257,7 @@ class GraphState:
         return walk
 
     def similarity(self, anchor: Anchor, search: Search) -> Similarity:
-        return Similarity(self._table, self._predictor.companions, anchor, search)
+        return Similarity(self._table, self._predictor.similarity_weights, anchor, search)
 
     def reasons(self, source: int, past: Array, unwanted: Array, candidates: Array, time: int) -> list[Weighted]:
         """For each candidate, the source's earlier items that lie behind it. The `unwanted` never do."""

@@ -28,17 +28,19 @@ def _kinds_of(events: Events) -> list[str | None]:
     return events.tags["kind"].tolist() if "kind" in events.tags else [None] * len(events)
 
 
-def negative_events(events: Events) -> Array:
-    if "kind" not in events.tags:
-        return np.zeros(len(events), bool)
-    return np.fromiter(map(is_negative, _kinds_of(events)), bool, len(events))
+def _of_kinds(events: Events, wanted: Collection[str | None]) -> Array:
+    return np.fromiter(map(set(wanted).__contains__, _kinds_of(events)), bool, len(events))
+
+
+def negative_events(events: Events, targets: Collection[str] = ()) -> Array:
+    """Which events are of a negative kind. One that is among the targets never is, whatever its name."""
+    negative = {kind for kind in set(events.tags.get("kind", ())) if is_negative(kind) and kind not in targets}
+    return _of_kinds(events, negative) if negative else np.zeros(len(events), bool)
 
 
 def target_events(events: Events, target_kinds: Collection[str]) -> Array:
     """Which events are of these kinds. With none named, those are all that are not negative."""
-    if not target_kinds:
-        return ~negative_events(events)
-    return np.fromiter(map(set(target_kinds).__contains__, _kinds_of(events)), bool, len(events))
+    return _of_kinds(events, target_kinds) if target_kinds else ~negative_events(events)
 
 
 def turned_down(destinations: Array, are_negative: Array) -> Array:
@@ -95,7 +97,7 @@ class Kinds:
     @cached_property
     def liked_mask(self) -> int:
         """The kinds that are not negative."""
-        return sum(1 << code for code, name in enumerate(self.names) if not is_negative(name)) or 1
+        return sum(1 << code for code, name in enumerate(self.names) if not is_negative(name)) | self.target_mask
 
     def mask(self, kind: str | None) -> int:
         """What a query that names this kind is about. Raises QueryError."""
@@ -106,6 +108,10 @@ class Kinds:
             remedy = f"but only {known}" if known else "as its events had none. Send them with kinds, and retrain"
             raise QueryError(f"kind: the serving model does not know {kind[:100]!r}, {remedy}")
         return 1 << self.names.index(kind)
+
+    def is_liked(self, kind: str | None) -> bool:
+        """Whether a query that names this kind is about something that a source wants. Raises QueryError."""
+        return not self.mask(kind) & ~self.liked_mask
 
     def asked_about(self, codes: Array, random: np.random.Generator) -> Array:
         """A mask for training on each event: that of its own kind, or half the time the targets' if it is one."""

@@ -16,7 +16,6 @@ from model.description import ModelDescription, TaskSpec
 from model.events import Array
 from model.index import KeyIndex
 from model.inputs.layout import InputLayout
-from model.similar.companions import NO_COMPANIONS
 from model.state.table import Dynamics, Table
 from model.state.view import View
 from model.tasks.classes.head import ClassTask
@@ -51,7 +50,7 @@ class Predictor(nn.Module):
         self.ranker = Ranker(network.width, self.layout) if self.layout.ranker_inputs else None
         self.taste = NO_TASTE  # The ranker has a say only once there is one.
         self.meetings = MeetingRates(network.width, self.layout) if description.longest_window else None
-        self.companions = NO_COMPANIONS
+        self.similarity_weights = np.zeros(0)  # empty until they are learned
         self.contents = Contents(encoder)  # Training fills it from the log. A model's file holds only the encoder.
         self.tasks = nn.ModuleDict()
         self._wordings: dict[str, Wording] = {}
@@ -115,7 +114,7 @@ class Predictor(nn.Module):
     def link_with_hidden(self, view: View, enhanced: Enhanced | None = None) -> tuple[Tensor, Tensor]:
         """The link head's last hidden layer, and the same logits."""
         hidden, logits = self.link_head(view, enhanced)
-        if not view.ranker_inputs.shape[2] or (ranker := self.ranker) is None:
+        if not view.ranker_inputs.shape[2] or (ranker := self.ranker) is None or not ranker.trust:
             return hidden, logits
         return hidden, torch.lerp(logits, ranker(ranker.inputs(view, hidden, logits)), ranker.trust)
 

@@ -1,6 +1,6 @@
 // A node's neighbourhood, drawn at the size that it is shown so that its labels stay legible.
 
-import { nodeAddress } from "./parts.js";
+import { nodeAddress, titleOf } from "./parts.js";
 import { html, useLayoutEffect, useRef, useState } from "./vendor/preact.js";
 
 const NARROW = 480; // Below this width there is room only for the node's own partners.
@@ -16,7 +16,7 @@ function useWidth() {
   return [box, width];
 }
 
-function drawing({ node, partners }, width) {
+function drawing({ node, partners, attributes }, width) {
   const narrow = width < NARROW;
   const [height, longest] = narrow ? [380, 12] : [520, 16];
   const place = (turn, reach) => [
@@ -33,11 +33,13 @@ function drawing({ node, partners }, width) {
     const [[x1, y1], [x2, y2]] = [spots.get(from).at, spots.get(to).at];
     return html`<line ...${{ x1, y1, x2, y2 }} class=${kind} stroke-width=${1 + Math.log(meetings)} />`;
   }
+  const title = (id) => titleOf(id, Object.hasOwn(attributes, id) ? attributes[id] : {});
+  const cut = (text) => (text.length > longest ? `${text.slice(0, longest)}…` : text);
   const dot = ([id, { at: [x, y], kind, size }]) => html`
     <a key=${id} href=${nodeAddress(id)}>
-      <title>${id}</title>
+      <title>${title(id)}</title>
       <circle cx=${x} cy=${y} r=${size} class=${kind} />
-      <text x=${x} y=${y + size + 13}>${id.length > longest ? `${id.slice(0, longest)}…` : id}</text>
+      <text x=${x} y=${y + size + 13}>${cut(title(id))}</text>
     </a>`;
   const further = near.flatMap((partner) => partner.partners.filter((id) => spots.has(id)).map((id) => edge(partner.node, id, "far", 1)));
   return html`

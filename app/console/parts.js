@@ -8,6 +8,13 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 export const moment = (iso) => (iso ? `${iso.slice(0, 10)} ${iso.slice(11, 16)} UTC` : "–");
 export const nodeAddress = (id) => `#${new URLSearchParams({ node: id })}`;
 
+// What to call a node: the first of these attributes that it has, or else its id.
+const TITLES = ["title", "name", "productname", "displayname", "label", "description"];
+export function titleOf(id, attributes = {}) {
+  const byPlainName = new Map(Object.entries(attributes).map(([name, value]) => [name.toLowerCase().replace(/[^a-z]/g, ""), value]));
+  return TITLES.map((name) => byPlainName.get(name)).find((value) => typeof value === "string" && value)?.slice(0, 120) ?? id;
+}
+
 export const soft = (text) => html`<span class="soft">${text}</span>`;
 export const badge = (text, kind = text) => html`<span class="badge ${kind}">${text}</span>`;
 

@@ -25,6 +25,8 @@ class LiveAccuracy:
         is_too_soon = time.monotonic() < self.sampled + PAUSE_SECONDS
         if is_too_soon or not len(events) or build.model.no_links or events.time[0] <= build.position.newest:
             return
+        if not build.model.kinds.target_mask >> build.model.kinds.codes(events[:1])[0] & 1:  # The test has only those.
+            return
         self.sampled = time.monotonic()
         if self.version != build.name.version:
             self.version = build.name.version

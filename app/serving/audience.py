@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from sqlalchemy import Connection
 
 from app.memory.state import ServingState
 from app.serving.lists import Finder, ListQuery, Page, Pager, ScopeMaker, Scored
@@ -10,7 +11,7 @@ from app.serving.query_time import query_time
 from app.serving.roles import check_meetings, cold_among
 from app.serving.trends import Trend
 from app.sql import seen
-from model.events import DAY, SECOND, Array
+from model.events import DAY, NOTHING, SECOND, Array
 from model.ids import node_keys
 from model.inference import SOURCE, Walk
 from model.weighted import is_among
@@ -47,8 +48,8 @@ class _Sources(Finder):
     def __init__(self, state: ServingState, busy: Trend, wanted: Audience, seconds: float, query: ListQuery) -> None:
         self.state, self.busy, self.wanted, self.seconds, self.query = state, busy, wanted, seconds, query
         self.own = state.unless_erased(node_keys([state.head.ids.destination(wanted.dst)]))
-        self.walk, kinds = Walk(int(self.own[0])), state.require().model.kinds
-        self.withholds = query.allow is None and not kinds.mask(wanted.kind) & ~kinds.liked_mask
+        self.walk, self.kinds = Walk(int(self.own[0])), state.require().model.kinds
+        self.withholds = query.allow is None and self.kinds.is_liked(wanted.kind)
 
     async def candidates(self, scope_in: ScopeMaker, fewest: int) -> Array:
         busy = await self.busy.now()
@@ -61,12 +62,14 @@ class _Sources(Finder):
 
     async def left_out(self, keys: Array) -> Array:
         """Those that have turned it down, or with exclude_seen all that have had it."""
-        if not (self.wanted.exclude_seen or self.withholds):
-            return np.zeros(len(keys), bool)
-        find = seen.having_met if self.wanted.exclude_seen else seen.having_turned_down
-        return is_among(
-            keys, await self.state.database.read(lambda connection: find(connection, keys, self.walk.source))
-        )
+        is_new, destination = self.wanted.exclude_seen, self.walk.source
+
+        def read(connection: Connection) -> Array:
+            if is_new:
+                return seen.having_met(connection, keys, destination)
+            return seen.having_turned_down(connection, keys, destination, self.kinds.targets)
+
+        return is_among(keys, await self.state.database.read(read) if is_new or self.withholds else NOTHING)
 
     async def score(self, keys: Array) -> Scored:
         async with self.state.holding(np.append(self.own, keys)) as build:

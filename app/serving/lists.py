@@ -102,10 +102,9 @@ class Page(NamedTuple):
 class Pager:
     """Makes one page. `unstored` has the ids of any nodes that the query itself brings."""
 
-    def __init__(
-        self, state: ServingState, finder: Finder, query: ListQuery, unstored: dict[int, str] | None = None
-    ) -> None:
-        self.state, self.finder, self.query, self.unstored = state, finder, query, unstored or {}
+    def __init__(self, state: ServingState, finder: Finder, query: ListQuery, unstored: Sequence[str] = ()) -> None:
+        self.state, self.finder, self.query = state, finder, query
+        self.names = dict(zip(node_keys(unstored).tolist(), unstored, strict=True))
         self.filter = Filter(query.where, query.max_per, "user" if finder.side == "item" else "item")
         self.named = [*(query.allow or ()), *query.deny]
         self.named_keys = node_keys(state.head.ids.of_side(name, finder.side) for name in self.named)
@@ -158,7 +157,7 @@ class Pager:
             return names, catalogue.entries(connection, ranked if query.attributes else ())
 
         names, entries = await self.state.database.read(read)
-        self.names = names = self.unstored | names
+        self.names = names = self.names | names
         attributes = {key: (key in entries and entries[key].attributes) or {} for key in ranked if query.attributes}
         cold = [name for name, key in key_of.items() if key not in names or self.roles.get(key) == NEVER_SEEN]
         return Page(

@@ -55,7 +55,7 @@ class Recommender:
         self.state.require().graph.require_links()
         finder = _Suggestions(self, wanted, query)
         await finder.begin()
-        pager = Pager(self.state, finder, query, finder.session_names)
+        pager = Pager(self.state, finder, query, finder.destinations)
         page = await pager.page(finder.explain if wanted.explain else None)
         reasons = [
             {pager.names[key]: share for key, share in finder.reasons[item.key].items() if key in pager.names}
@@ -72,7 +72,7 @@ class _Suggestions(Finder):
         self.state, self.seen, self.trend = recommender.state, recommender.seen, recommender.trend
         self.wanted, self.query, self.src = wanted, query, wanted.src or VISITOR
         self.source = node_keys([self.state.head.ids.source(self.src)])
-        self.session, self.session_names = NO_EVENTS, dict[int, str]()
+        self.session, self.destinations, self.arrival = NO_EVENTS, list[str](), now()
         self.records: dict[Build, Array] = {}  # those that the session changes
         self.walk = Walk(int(self.state.unless_erased(self.source)[0]))
         self.reasons: dict[int, dict[int, float]] = {}
@@ -80,25 +80,25 @@ class _Suggestions(Finder):
     async def begin(self) -> None:
         """Read the session, and what the source has had."""
         wanted, is_among_allowed = self.wanted, self.query.allow is not None
+        kinds = self.state.require().model.kinds
         if wanted.events:
             await self._read_session()
         past: Array | None = NOTHING
         unwanted = NOTHING
         if wanted.src and (not is_among_allowed or wanted.exclude_seen or wanted.explain):
-            past, unwanted = await self.seen.history(int(self.source[0]))
+            past, unwanted = await self.seen.history(int(self.source[0]), kinds.targets)
         self.is_hub, session = past is None, self.session
         self.past = NOTHING if past is None else np.append(past, session.dst)
         self.unwanted = np.append(
-            first_distinct(unwanted, session.dst), turned_down(session.dst, negative_events(session))
+            first_distinct(unwanted, session.dst), turned_down(session.dst, negative_events(session, kinds.targets))
         )
 
-        kinds = self.state.require().model.kinds
-        withholds = not is_among_allowed and not kinds.mask(wanted.kind) & ~kinds.liked_mask
+        withholds = kinds.is_liked(wanted.kind) and not is_among_allowed
         seen = np.append(self.past, session.dst) if wanted.exclude_seen else NOTHING
         self.own = np.concatenate([self.source, seen, self.unwanted if withholds else NOTHING])
 
     async def _read_session(self) -> None:
-        state, ids, arrival, events = self.state, self.state.head.ids, now(), list[Event]()
+        state, ids, events = self.state, self.state.head.ids, list[Event]()
         build = state.require()
         expected = Expected.of(build.model)
         for at, each in enumerate(self.wanted.events):
@@ -109,36 +109,23 @@ class _Suggestions(Finder):
                     await read_ids(state, "dst", [each["dst"]]),
                     expected.read(each.get("features") or {}),
                 )
-                time, kind = time_of(each, build, arrival), kind_of(each, build)
+                time, kind = time_of(each, build, self.arrival), kind_of(each, build)
                 events.append(Event(src=self.src, dst=dst, time=time, kind=kind, features=features))
-        self.arrival, self.destinations = arrival, [event["dst"] or "" for event in events]
-        self.session_names = dict(
-            zip(node_keys(names := [*map(ids.destination, self.destinations)]).tolist(), names, strict=True)
-        )
-        self.destination_keys = node_keys(names)
+        self.destinations = [ids.destination(event["dst"] or "") for event in events]
         self.session = Dataset(to_dataset(events, ids, expected.features).events).in_time_order().events
         self.walk = Walk(int(self.source[0]))
 
     async def _hold(self, build: Build) -> Array:
         """Check the query against the build that is held, and return the records that the session changes."""
-        state, graph, position = self.state, build.graph, build.position
+        state, session = self.state, self.session
         if build not in self.records:
-            self.records[build] = graph.records(NOTHING)
-            keys = np.append(self.source, self.destination_keys if len(self.session) else NOTHING)
-            await build.fetch(keys, neighbours=bool(len(self.session)))
-            roles = graph.roles(state.unless_erased(keys)).tolist()
-            check_meetings(
-                build.model,
-                state.head.ids,
-                [self.src, *(self.destinations if len(self.session) else ())],
-                roles,
-                len(keys),
-            )
-            self.role = roles[0] | bool(len(self.session)) * SOURCE
-            if len(self.session):
-                self.records[build] = graph.records_after(self.session, state.erased)
-        if len(self.session):
-            position = build.position.after(int(self.session.time[-1]), self.arrival)
+            keys, names = np.append(self.source, node_keys(self.destinations)), [self.src, *self.destinations]
+            await build.fetch(keys, neighbours=bool(len(session)))
+            roles = build.graph.roles(state.unless_erased(keys)).tolist()
+            check_meetings(build.model, state.head.ids, names, roles, len(names))
+            self.role = SOURCE if len(session) else roles[0]
+            self.records[build] = build.graph.records_after(session, state.erased) if len(session) else NOTHING
+        position = build.position.after(int(session.time[-1]), self.arrival) if len(session) else build.position
         self.build, self.time = build, query_time(build, self.query.time, position)
         return self.records[build]
 

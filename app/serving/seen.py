@@ -20,12 +20,12 @@ class Seen:
         self.database = database
         self._unmet: OrderedDict[int, tuple[float, int, Array]] = OrderedDict()
 
-    async def history(self, source: int) -> tuple[Array | None, Array]:
+    async def history(self, source: int, targets: list[str]) -> tuple[Array | None, Array]:
         """The destination of each of its events, or None for a hub; and those that it has turned down."""
 
         def read(connection: Connection) -> tuple[Array | None, Array]:
             met = seen.destinations_of(connection, source, HUB_EVENTS)
-            return met if len(met) < HUB_EVENTS else None, seen.turned_down_by(connection, source, HUB_EVENTS)
+            return met if len(met) < HUB_EVENTS else None, seen.turned_down_by(connection, source, targets, HUB_EVENTS)
 
         return await self.database.read(read)
 

@@ -67,8 +67,9 @@ class _Describer:
         self.stored = catalogue.entries(connection, self.known)
         self.current, self.rows, self.confirmed = dict(self.stored), list[ChangeRow](), list[int]()
         dated = {key for key, node in zip(self.keys, posted, strict=True) if node.get("time") is not None}
+        dated |= {key for key, entry in self.stored.items() if entry.attributes is None}
         self.changes = catalogue.changes_of(connection, dated & self.stored.keys())
-        self.keeps_changes_of = dated
+        self.keeps_changes_of = dated  # A change to one of these may come before others in time.
         self.erased = tombstones.erased_among(connection, head, map(self._as_meeting, range(len(posted))))
         arriving = {("attribute", name) for node in posted for name in node.get("attributes") or ()}
         self.vocabulary, self.names = (
@@ -93,8 +94,7 @@ class _Describer:
             receipt.erased += 1
             return
         before, given = self.current.get(key) or Entry(key), node.get("attributes") or None
-        is_first = given is not None and before.attributes is None
-        time = node.get("time")
+        is_first, time = before.attributes is None, node.get("time")
         change = ChangeRow(
             offset=self.head.offset + 1,
             node=key,
@@ -128,8 +128,6 @@ class _Describer:
     def _after(self, before: Entry, change: ChangeRow) -> Entry:
         if change.time >= before.time:
             return before.after(change)
-        if change.time == FROM_THE_START:  # Only `hidden` has been set so far, and that was earlier.
-            return before.after(change)._replace(time=before.time)
         return Entry.of(change.node, [*self.changes[change.node], change])
 
     def _is_repeat(self, before: Entry, after: Entry, change: ChangeRow, *, is_dated: bool) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from app import limits
 from app.errors import InvalidError
 from app.events.expected import Expected
 from app.events.schema import TEXT_KEYS, Event
@@ -14,7 +15,7 @@ from app.events.values import Role, near_miss, readings, required
 from app.sql import versions
 from app.sql.head import Head
 from app.sql.spelling import stored_as_written
-from app.sql.vocabulary import Vocabulary, Word, words_in
+from app.sql.vocabulary import Vocabulary, Word, names_of, words_in
 from model.events import DEFAULT_TASK, TAGS
 
 EVENT_ROLES = ("src", "dst", "id", "label", *TAGS)
@@ -85,10 +86,19 @@ class Intake:
         served = [("label", name) for name in self.expected.classes]
         served += [("task", name) for name in (*self.expected.tasks, DEFAULT_TASK)]
         for kind, name in words:
+            if kind == "kind" and (kind, name) not in self.vocabulary.known:
+                self._check_room_for(name)
             known = self.vocabulary.mistaken_for((kind, name), served)
             if known is not None and (kind, known) not in words:
                 raise InvalidError(f"{kind}: {near_miss(name, known)}")
         self.vocabulary.known.update(words)
+
+    def _check_room_for(self, new_kind: str) -> None:
+        arriving = {name for kind, name in self.vocabulary.known if kind == "kind"}
+        if len(arriving | names_of(self.connection, "kind")) >= limits.KINDS:
+            raise InvalidError(
+                f"kind: a log may have {limits.KINDS}, and {new_kind!r} is one more. Send it as a feature"
+            )
 
     def unknown_tasks(self, tasks: set[str | None]) -> set[str]:
         """Those of these tasks whose labels the serving version does not learn from."""

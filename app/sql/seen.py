@@ -27,8 +27,8 @@ TURNED_DOWN = select(_event.dst).where(_event.src == bindparam("source"), *IS_TU
 HAVING_TURNED_DOWN = select(_event.src).where(_event.dst == bindparam("destination"), *IS_TURNED_DOWN)
 
 
-def _negative_kinds(connection: Connection) -> list[str]:
-    return list(filter(is_negative, vocabulary.names_of(connection, "kind")))
+def _negative_kinds(connection: Connection, targets: list[str]) -> list[str]:
+    return [name for name in vocabulary.names_of(connection, "kind") if is_negative(name) and name not in targets]
 
 
 def destinations_of(connection: Connection, source: int, most: int) -> Array:
@@ -44,8 +44,8 @@ def unmet_destinations(connection: Connection, source: int, most: int) -> Array:
     return keys_of(connection, UNMET, source=source, most=most)
 
 
-def turned_down_by(connection: Connection, source: int, most: int) -> Array:
-    kinds = _negative_kinds(connection)
+def turned_down_by(connection: Connection, source: int, targets: list[str], most: int) -> Array:
+    kinds = _negative_kinds(connection, targets)
     return keys_of(connection, TURNED_DOWN, source=source, kinds=kinds, most=most) if kinds else NOTHING
 
 
@@ -54,7 +54,7 @@ def having_met(connection: Connection, sources: Array, destination: int) -> Arra
     return np.array(found, np.int64).ravel()
 
 
-def having_turned_down(connection: Connection, sources: Array, destination: int) -> Array:
-    keys = sources.tolist() if (kinds := _negative_kinds(connection)) else []
+def having_turned_down(connection: Connection, sources: Array, destination: int, targets: list[str]) -> Array:
+    keys = sources.tolist() if (kinds := _negative_kinds(connection, targets)) else []
     found = rows_among(connection, HAVING_TURNED_DOWN, _event.src, keys, destination=destination, kinds=kinds)
     return np.array(found, np.int64).ravel()

@@ -9,9 +9,10 @@ from model.candidates.trending import Trending
 from model.candidates.walk import Walk
 from model.content.tables import likeness
 from model.events import Array
+from model.index import KEY, ROW
 from model.state.reading import for_ranker
 from model.state.table import Table
-from model.taste.tables import LIFETIME, taste_by_content, taste_of_kinds
+from model.taste.tables import LIFETIME, companions_of, taste_by_content, taste_of_kinds
 from model.weighted import heaviest, highest, is_among
 
 MET, UNMET = 120, 280  # the usual most of each
@@ -55,7 +56,7 @@ def shortlist(table: Table, walk: Walk, past: Array, search: Search) -> Shortlis
 
 
 def _by_preference(table: Table, source: int, search: Search, most: int) -> list[Array]:
-    """What suits the source's taste, and what is described like its items. Each is sought in the trend and in all."""
+    """What suits the source's taste, what shares baskets with its newest items, and what is described like them."""
     taste, contents, trending = table.dynamics.taste, table.dynamics.contents, search.trending
     if not taste:
         return []
@@ -68,6 +69,9 @@ def _by_preference(table: Table, source: int, search: Search, most: int) -> list
         (own_row,) = contents.rows(given.keys, search.time)
         taste_by_content(taste.source_terms, contents.tables, own_row, direction)
     found = [trending.liked(taste, direction, most), taste.items[taste.nearest.search(direction, most)]]
+    cells, shares = companions_of(taste.tables, given.source)
+    (listed,) = cells[:, ROW].nonzero()
+    found.append(taste.items[cells[listed, KEY][highest(shares[cells[listed, ROW]].sum(axis=1), most)]])
     if not contents.encoder:
         return found
 

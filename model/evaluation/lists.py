@@ -29,17 +29,17 @@ class ListEvaluator:
         earlier = BySource(events, np.flatnonzero(np.isin(self.before.src, self.sources)))
         later = BySource(events, targets)
         self.past = [earlier.destinations(source, 0, len(events)) for source in self.sources]
-        negative = negative_events(self.before)
-        own_events = (earlier.positions_of(source, 0, len(events)) for source in self.sources)
-        self.unwanted = [turned_down(events.dst[own], negative[own]) for own in own_events]
+        self.own_events = [earlier.positions_of(source, 0, len(events)) for source in self.sources]
         self.truth = Truth(self.past, [later.destinations(source, 0, len(events)) for source in self.sources])
 
     def scored(self, state: GraphState, read: Callable[[View], Tensor] | None = None) -> tuple[Array, Array]:
         """Each source's candidates, padded with key 0, and their logits. The state must be at the cut."""
         trending, time = Trending.after(self.before), state.newest + state.description.clock.step
+        negative = negative_events(self.before, state.description.kinds.targets)
+        scopes = (Scope(turned_down(self.before.dst[own], negative[own])) for own in self.own_events)
         shortlists = [
-            state.shortlist(Walk(source), unless_hub(past), state.search(trending, Scope(unwanted))).keys
-            for source, past, unwanted in zip(self.sources, self.past, self.unwanted, strict=True)
+            state.shortlist(Walk(source), unless_hub(past), state.search(trending, scope)).keys
+            for source, past, scope in zip(self.sources, self.past, scopes, strict=True)
         ]
         candidates = np.zeros((len(shortlists), max(1, *map(len, shortlists))), np.int64)
         for row, keys in zip(candidates, shortlists, strict=True):
@@ -60,12 +60,10 @@ class ListEvaluator:
         if not len(self.sources):
             return None
         catalogue = len(np.unique(self.before.dst))
+        liked = self.before[~negative_events(self.before, state.description.kinds.targets)]
 
         def summary(ranked: Sequence[Array]) -> dict[str, Any]:
             return self.truth.grade(ranked).summary(catalogue)
 
-        rivals = {
-            name: summary(ranked)
-            for name, ranked in rival_lists(self.before[~negative_events(self.before)], self.sources, self.past).items()
-        }
+        rivals = {name: summary(ranked) for name, ranked in rival_lists(liked, self.sources, self.past).items()}
         return {"k": TOP, **self.figures(state).summary(catalogue), "rivals": rivals}

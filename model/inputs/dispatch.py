@@ -39,7 +39,13 @@ CALLS = np.dtype(
 # Only the types of these two matter.
 SOME_QUERY = Query(NOTHING, NOTHING, 0, 0, NO_CONTENTS.tables.values, 0)
 SOME_FOR_RANKER = ForRanker(
-    NO_TASTE.tables, NO_CONTENTS.tables, SourceTaste(NO_TASTE.directions, 0.0, NOTHING), NOTHING, 0, NOTHING, NOTHING
+    NO_TASTE.tables,
+    NO_CONTENTS.tables,
+    SourceTaste(NO_TASTE.directions, 0.0, NOTHING, NOTHING),
+    NOTHING,
+    0,
+    NOTHING,
+    NOTHING,
 )
 
 

@@ -18,12 +18,15 @@ from model.taste.tables import (
     SourceTaste,
     TasteTables,
     add_scaled,
+    companions_of,
     dot,
     fitted_row,
     normalise,
 )
 
 SPAN_NAMES = {"lifetime": "all its items", "recent": "its recent items", "newest": "its newest items"}
+
+LATEST_NAMES = {name: words for name, words in SPAN_NAMES.items() if name != "lifetime"}
 
 INPUTS = [
     Input("like", "how like the candidate is to the source's taste, by {}", SPAN_NAMES),
@@ -38,6 +41,8 @@ INPUTS = [
     Input("audience_like", "how like the candidate's newest sources are to the source's taste, by {}", SPAN_NAMES),
     Input("audience_unlike", "how far the candidate's newest sources are opposed to the source's taste"),
     Input("audience_agrees", "how like they are to the source's taste, one by one"),
+    Input("companion", "how often the candidate shares a basket with {}", LATEST_NAMES),
+    Input("close_companion", "the same, for each basket that the candidate is in, with {}", LATEST_NAMES),
 ]
 
 
@@ -77,10 +82,15 @@ def _read_audience(taste: TasteTables, source: SourceTaste, src: Struct, dst: St
 
 def read_pairs(states: Array, histories: Array, query: Query, clock: Struct, out: Array, given: ForRanker) -> None:
     src, taste, source, room = histories[query.rows[0]], given.taste, given.source, np.empty(WIDTH, np.float32)
+    companion_cells, shares = companions_of(taste, source)
     for at in range(len(out)):
         dst = histories[query.rows[1 + at]]
         out[at].source_length = 100 * source.length
-        _read_likeness(taste, source, fitted_row(taste, taste.item_cells, dst), out[at])
+        item = fitted_row(taste, taste.item_cells, dst)
+        _read_likeness(taste, source, item, out[at])
+        for place, share in enumerate(shares[row_of(companion_cells, item), LIFETIME + 1 :]):
+            out[at].companion[place] = 30 * share
+            out[at].close_companion[place] = 300 * share / (3 + taste.baskets[item])
         _read_audience(taste, source, src, dst, room, out[at])
 
 

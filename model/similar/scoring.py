@@ -16,7 +16,6 @@ from model.content.tables import likeness
 from model.events import NOTHING, Array
 from model.index import KeyIndex, row_of
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, PARTNERS, listed_partners
-from model.similar.companions import Companions
 from model.state.table import Table
 from model.taste.tables import fitted_row, products, taste_by_content
 from model.weighted import Weighted, heaviest, highest
@@ -24,15 +23,19 @@ from model.weighted import Weighted, heaviest, highest
 CANDIDATES = 200
 USUAL_WEIGHTS = {
     "bias": -6.0,
-    "together": 0.5,  # the log of 1 + their baskets together
-    "share_of_anchor": 1.0,  # the root of the share of the anchor's baskets that have the other
-    "share_of_other": 1.0,
+    "share_of_anchor": 0.0,  # the share of the anchor's baskets that have the other
+    "share_of_other": 0.0,
+    "root_of_anchor": 1.0,  # the roots of those two
+    "root_of_other": 1.0,
     "shared_partners": 2.0,  # from the newest partners of the anchor's newest partners, and so live
     "shared_sessions": 2.0,  # the same, where both came in one session
     "taste": 3.0,  # the cosine of their vectors. An anchor with none has the one that its content predicts.
+    "close_taste": 0.0,
     "content": 0.5,
     "close_content": 0.2,
     "trend": 0.0,  # the log of the other's weight among the newest events
+    "high_trend": 0.0,
+    "trend_of_companion": 0.0,
     "baskets": 0.0,  # the log of 1 + the other's baskets
 }
 
@@ -67,19 +70,20 @@ def _looked_up(weighted: Weighted, keys: Array) -> Array:
 class Similarity:
     """What is known of one anchor. The table must have the records of the anchor and of its partners."""
 
-    def __init__(self, table: Table, companions: Companions, anchor: Anchor, search: Search) -> None:
-        self.companions, self.anchor, self.search = companions, anchor, search
+    def __init__(self, table: Table, learned: Array, anchor: Anchor, search: Search) -> None:
+        """`learned` has the weights for an item in events and for one in none, or is empty."""
+        self.learned, self.anchor, self.search = learned, anchor, search
         self.taste, self.contents, key = table.dynamics.taste, table.dynamics.contents, np.array([anchor.key])
         node, tables = table.histories[0 if anchor.as_new else table.index.find(key)[0]], self.taste.tables
         self.has_events = bool(node["count"])
-        role, gap = AS_SOURCE if anchor.is_source else AS_DESTINATION, int(companions.session_gap[0])
+        role, gap = AS_SOURCE if anchor.is_source else AS_DESTINATION, int(self.taste.session_gap[0])
         keys, weights, in_session = _beside(table.histories, table.index.cells, node["key"], role, gap)
         self.shared, self.in_session = heaviest(keys, weights, len(keys)), heaviest(keys, in_session, len(keys))
 
-        self.row = int(companions.index.find(key)[0]) if self.has_events and not anchor.is_source else 0
-        own = slice(*companions.starts[self.row : self.row + 2])
-        self.together = Weighted(companions.items[companions.others[own]], companions.together[own])
         fitted = fitted_row(tables, tables.source_cells if anchor.is_source else tables.item_cells, node)
+        self.row = 0 if anchor.is_source else fitted
+        own = slice(*tables.companion_starts[self.row : self.row + 2])
+        self.together = Weighted(self.taste.items[tables.companions[own]], tables.together[own])
         self.direction = self._directions(np.array([fitted]))[0]
         if not fitted:
             by_term = tables.source_terms if anchor.is_source else tables.item_terms
@@ -119,24 +123,33 @@ class Similarity:
     def inputs(self, keys: Array) -> Array:
         """A row for each candidate, in the order of USUAL_WEIGHTS."""
         together, content = _looked_up(self.together, keys), self._content(keys)
-        baskets = self.companions.baskets[self.companions.index.find(keys)]
         fitted = (self.taste.source_index if self.anchor.is_source else self.taste.item_index).find(keys)
+        baskets, taste = (
+            self.taste.baskets[0 * fitted if self.anchor.is_source else fitted],
+            products(self._directions(fitted), self.direction),
+        )
+        of_anchor, of_other = together / (1 + self.taste.baskets[self.row]), together / (1 + baskets)
+        trend = np.log(0.1 + self.search.trending.weights_of(keys))
         columns = {
             "bias": np.ones(len(keys)),
-            "together": np.log1p(together),
-            "share_of_anchor": np.sqrt(together / (1 + self.companions.baskets[self.row])),
-            "share_of_other": np.sqrt(together / (1 + baskets)),
+            "share_of_anchor": of_anchor,
+            "share_of_other": of_other,
+            "root_of_anchor": np.sqrt(of_anchor),
+            "root_of_other": np.sqrt(of_other),
             "shared_partners": np.sqrt(_looked_up(self.shared, keys)),
             "shared_sessions": np.sqrt(_looked_up(self.in_session, keys)),
-            "taste": products(self._directions(fitted), self.direction),
+            "taste": taste,
+            "close_taste": taste**3,
             "content": content,
             "close_content": content**3,
-            "trend": np.log(0.1 + self.search.trending.weights_of(keys)),
+            "trend": trend,
+            "high_trend": (trend - 2).clip(0),
+            "trend_of_companion": trend * np.sqrt(of_other),
             "baskets": np.log1p(baskets),
         }
         return np.column_stack([columns[name] for name in USUAL_WEIGHTS])
 
     def scores(self, keys: Array) -> Array:
-        is_learned = len(self.companions.weights) and not self.anchor.is_source
-        weights = self.companions.weights[int(not self.has_events)] if is_learned else list(USUAL_WEIGHTS.values())
+        is_learned = len(self.learned) and not self.anchor.is_source
+        weights = self.learned[int(not self.has_events)] if is_learned else list(USUAL_WEIGHTS.values())
         return expit(self.inputs(keys) @ weights)

@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from model.events import Array
+from model.events import SECOND, Array
 from model.index import KeyIndex
 from model.taste.nearest import NearestItems
 from model.taste.tables import DAMPING, WIDTH, TasteTables
+
+SHORTEST_SESSION_GAP = 1800 * SECOND
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,11 @@ class Taste:
     lengths: Array
     popularity: Array
     trend: Array  # [I] each item's weight among the newest events, as of the fit
+    baskets: Array
+    companion_starts: Array
+    companions: Array
+    together: Array
+    session_gap: Array  # holds the longest pause within one basket
     sources: Array  # their keys, by row
     source_vectors: Array
     kind_keys: Array  # by row of kind_vectors
@@ -47,7 +54,15 @@ class Taste:
 
     @cached_property
     def tables(self) -> TasteTables:
-        of_items = (self.directions, self.lengths, self.popularity)
+        of_items = (
+            self.directions,
+            self.lengths,
+            self.popularity,
+            self.baskets,
+            self.companion_starts,
+            self.companions,
+            self.together,
+        )
         of_sources = (
             self.source_index.cells,
             self.source_vectors,
@@ -80,6 +95,11 @@ NO_TASTE = Taste(
     lengths=np.zeros(1, np.float32),
     popularity=np.zeros(1, np.float32),
     trend=np.zeros(1, np.float32),
+    baskets=np.zeros(1, np.float32),
+    companion_starts=np.zeros(2, np.int64),
+    companions=np.zeros(0, np.int32),
+    together=np.zeros(0, np.float32),
+    session_gap=np.array([SHORTEST_SESSION_GAP]),
     sources=np.zeros(1, np.int64),
     source_vectors=np.zeros((1, WIDTH), np.float32),
     kind_keys=np.zeros(1, np.int64),

@@ -13,11 +13,12 @@ import numpy as np
 from model.compiled import Struct, kernel
 from model.content.tables import ContentTables
 from model.events import Array
-from model.index import row_of
+from model.index import add_keys, cells_for, row_of
 from model.kinds import MOST_KINDS
 
 WIDTH = 64
 DAMPING = 0.25  # In the fit, a node's events are divided by this power of their number.
+COMPANIONS_OF = 6  # An item brings its companions until the source has had so many newer ones.
 LIFETIME, RECENT, NEWEST = SPANS = 0, 1, 2  # the parts of a source's history that a taste can sum
 
 
@@ -28,6 +29,10 @@ class TasteTables(NamedTuple):
     directions: Array  # [I, W] each item's vector, at length 1
     lengths: Array  # [I]
     popularity: Array  # [I] its sources, where older meetings count less
+    baskets: Array  # [I] the baskets or sessions that it was in, where older ones count less
+    companion_starts: Array  # [I + 1] where each item's commonest companions in those begin
+    companions: Array  # rows
+    together: Array  # the baskets that they share
     source_cells: Array
     source_vectors: Array  # [S, W] the sum of each source's items' vectors
     kind_cells: Array  # of a KeyIndex of each source and kind that have met, as `with_kind` gives their key
@@ -43,6 +48,7 @@ class SourceTaste(NamedTuple):
     directions: Array  # [SPANS, W] at length 1, or zero
     length: float  # of the lifetime vector
     items: Array  # [M] rows
+    newer: Array  # [M] how many of the others it has met more lately
 
 
 @kernel
@@ -91,6 +97,24 @@ def _share_of(tables: TasteTables, item: int) -> float:
 
 
 @kernel
+def companions_of(tables: TasteTables, source: SourceTaste) -> tuple[Array, Array]:
+    """The companions of a source's newest items: the cells of an index of their rows, and their sums by its rows.
+
+    Each sum is of the share of an item's baskets that had the companion, for the RECENT items and for the NEWEST.
+    """
+    starts, latest = tables.companion_starts, source.items[source.newer < COMPANIONS_OF]
+    most = (starts[latest + 1] - starts[latest]).sum()
+    cells, sums, size = cells_for(most), np.zeros((most + 1, len(SPANS)), np.float32), 1
+    for item, newer in zip(latest, source.newer[source.newer < COMPANIONS_OF]):  # noqa: B905 - Numba has no `strict`.
+        cells, rows, size = add_keys(cells, tables.companions[starts[item] : starts[item + 1]].astype(np.int64), size)
+        for at, row in enumerate(rows):
+            share = tables.together[starts[item] + at] / (1 + tables.baskets[item])
+            sums[row, RECENT] += share / (2 + newer)
+            sums[row, NEWEST] += share * (newer == 0)
+    return cells, sums
+
+
+@kernel
 def with_kind(key: Any, kind: Any) -> Any:
     return key ^ (kind * 0x2545F4914F6CDD1D)
 
@@ -124,7 +148,7 @@ def taste_by_content(by_term: Array, contents: ContentTables, row: int, directio
 def source_taste(tables: TasteTables, node: Struct, has_sent: Array) -> SourceTaste:
     """The fitted vector, with the items that the source has met since. `has_sent` says which partners count."""
     directions, items, found = np.zeros((len(SPANS), WIDTH), np.float32), np.empty(len(has_sent), np.int64), 0
-    fitted = fitted_row(tables, tables.source_cells, node)
+    fitted, newer_than = fitted_row(tables, tables.source_cells, node), np.empty(len(has_sent), np.int64)
     add_scaled(directions[LIFETIME], tables.source_vectors[fitted], 1.0)
     for entry in range(len(has_sent)):
         item = row_of(tables.item_cells, node.partner_key[entry]) if has_sent[entry] else 0
@@ -137,8 +161,8 @@ def source_taste(tables: TasteTables, node: Struct, has_sent: Array) -> SourceTa
         add_scaled(directions[LIFETIME], direction, size * (not fitted or last > tables.through))
         add_scaled(directions[RECENT], direction, size / (2 + newer))
         add_scaled(directions[NEWEST], direction, size * (newer == 0))
-        items[found] = item
+        items[found], newer_than[found] = item, newer
         found += 1
     normalise(directions[RECENT])
     normalise(directions[NEWEST])
-    return SourceTaste(directions, normalise(directions[LIFETIME]), items[:found])
+    return SourceTaste(directions, normalise(directions[LIFETIME]), items[:found], newer_than[:found])

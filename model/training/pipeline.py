@@ -25,7 +25,7 @@ from model.training.meetings import train_meeting_rates
 from model.training.ranking import train_ranker
 from model.training.reporting import comparison_report, effort_report, input_report, task_reports
 from model.training.resuming import TrainingLog
-from model.training.similar import count_companions, with_weights
+from model.training.similar import similarity_weights
 from model.training.start import new_predictor
 from model.training.task_choice import choose_tasks, why_unlearnable
 from model.training.taste import fit_taste
@@ -136,8 +136,6 @@ def train(
         callback.on_progress(Progress("comparing"))
         links = _compare_links(predictor, rival, events, split)
         report["comparison"] = comparison_report(predictor, comparisons) | links
-    if not no_links and not is_backtest:
-        predictor.companions = count_companions(data.events, predictor.companions.weights)
     if predictor.taste and not is_backtest:
         predictor.taste = _taste_of(predictor, data.events)
         state.use_taste(predictor.taste)
@@ -238,8 +236,10 @@ def _learn_links(
     if len(validation.lists.sources):  # Without any, there would be no way to tell whether a ranker helps.
         train_ranker(predictor, visible, among_visible, validation.keys[validation.pool], callback)
     callback.on_progress(Progress("validating"))
-    state, predictor.companions = validation.state_at_cut(predictor), count_companions(visible)
-    predictor.companions = with_weights(predictor.companions, state, Trending.after(visible), events[split.validation])
+    state, later = validation.state_at_cut(predictor), events[len(validation.lists.before) : split.test[0]]
+    predictor.similarity_weights = similarity_weights(
+        state, Trending.after(visible), later, int(predictor.taste.session_gap[0])
+    )
     validated = choose_trust(predictor, validation, state)
     del state
     train_meeting_rates(predictor, events[: split.test[0]] if not len(split.held_out) else visible, callback)

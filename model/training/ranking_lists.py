@@ -16,7 +16,7 @@ from torch import Tensor
 from model.candidates.shortlist import Shortlist
 from model.content.tables import likeness
 from model.evaluation.by_source import BySource, unless_hub
-from model.events import Array, Dataset, Events
+from model.events import NOTHING, Array, Dataset, Events
 from model.inference import GraphState, Scope, Search, Staging, Trending, Walk
 from model.predictor import Predictor
 from model.state.view import View
@@ -34,9 +34,9 @@ EVENNESS = 0.7  # At 1, every source would have as many early lists, and at 0 ev
 HORIZON = 0.08  # how far such a list looks ahead, as a share of the log's events
 LISTS_AT_ONCE = 144  # Their shortlists are made from one state. Their inputs are each as of their own time.
 TARGET_SHARE = 0.6  # of lists that ask about the target kinds. The rest ask about each kind alone.
-# This share of the lists that have a withheld answer show only such items, as if they were new to the log. So the
-# ranker learns to order those by their attributes, with no false idea of how often they win against the rest.
-COLD_SHARE, COLD_RIVALS = 0.4, 600
+# So many further lists show only withheld items, as if they were new to the log. From those the ranker learns to order
+# new items by their attributes, with no false idea of how often they win against the rest.
+COLD_SHARE, COLD_RIVALS = 0.1, 600
 RANK_OFFSET = 15  # A negative is drawn in proportion to 1 / (this + its place in the shortlist).
 LEFT_OUT = -30.0
 
@@ -50,6 +50,7 @@ class Requests(NamedTuple):
     end: Array
     is_early: Array
     kinds: Array  # a mask of the kinds that it asks about
+    is_cold: Array
 
 
 class Candidates(NamedTuple):
@@ -70,7 +71,9 @@ class RankingLists(NamedTuple):
     sets_level: Tensor  # [L] whether it is asked as /score means it: just before its source acts
 
 
-def draw_requests(events: Events, by_mask: dict[int, Array], target_mask: int, random: np.random.Generator) -> Requests:
+def draw_requests(
+    events: Events, by_mask: dict[int, Array], target_mask: int, withheld: Array, random: np.random.Generator
+) -> Requests:
     """`by_mask` has the targets of each mask of kinds that can be asked about. Rare kinds get more than their share."""
     count = min(max(len(events) // EVENTS_A_LIST, FEWEST_LISTS), MOST_LISTS)
     weights = {mask: len(targets) ** 0.5 for mask, targets in by_mask.items()}
@@ -80,6 +83,10 @@ def draw_requests(events: Events, by_mask: dict[int, Array], target_mask: int, r
         _requests(events, targets, min(math.ceil(shares[mask] * count), 2 * len(targets)), mask, random)
         for mask, targets in by_mask.items()
     ]
+    wanted = by_mask.get(target_mask, NOTHING)
+    if len(cold := wanted[np.isin(events.dst[wanted], withheld)]):
+        further = _requests(events, cold, min(math.ceil(COLD_SHARE * count), len(cold)), target_mask, random)
+        parts.append(further._replace(is_cold=~further.is_cold))
     joined = Requests(*map(np.concatenate, zip(*parts, strict=True)))
     return Requests(*(column[np.argsort(joined.start, kind="stable")] for column in joined))
 
@@ -109,7 +116,7 @@ def _requests(events: Events, targets: Array, count: int, mask: int, random: np.
     given = np.floor(sizes ** random.random(count)).astype(np.int64)
     start = np.where(is_midway, ordered[np.flatnonzero(begins)[chosen] + given * is_midway], start)
     time = events.time[start] + is_midway
-    return Requests(events.src[occasions], start, time, end, is_early, np.full(count, mask))
+    return Requests(events.src[occasions], start, time, end, is_early, np.full(count, mask), np.zeros(count, bool))
 
 
 class ListMaker:
@@ -124,10 +131,10 @@ class ListMaker:
             {kinds.target_mask, *(1 << code for code in range(len(kinds.names)))},
         )
         by_mask = {mask: own for mask in sorted(masks) if len(own := targets[mask >> codes & 1 > 0])}
-        self.requests = draw_requests(events, by_mask, kinds.target_mask, self.random)
         self.sent, self.wanted = BySource(events), {mask: BySource(events, own) for mask, own in by_mask.items()}
         described = predictor.contents.rows(pool, int(events.time[-1])) > 0
         self.withheld = pool[is_withheld(pool) & described]
+        self.requests = draw_requests(events, by_mask, kinds.target_mask, self.withheld, self.random)
         self.state = GraphState(predictor)
 
     def make(self, callback: TrainingCallback) -> RankingLists:
@@ -163,13 +170,12 @@ class ListMaker:
 
     def _candidates(self, request: int, trending: Trending) -> Candidates:
         """Some of the positives, a sample of the rest of the shortlist, and random destinations."""
-        source, start, time, end, _, kinds = (int(column[request]) for column in self.requests)
+        source, start, time, end, _, kinds, is_cold = (int(column[request]) for column in self.requests)
         past, random = self.sent.destinations(source, 0, start), self.random
         answers = first_distinct(self.wanted[kinds].destinations(source, start, end), past[:0])
         search = Search(trending, Scope(), 0, kinds, time)
         unseen = first_distinct(answers[is_withheld(answers)], past)
-        is_cold = bool(len(unseen) and len(self.withheld)) and random.random() < COLD_SHARE
-        if is_cold:
+        if is_cold := bool(is_cold and len(unseen)):
             answers, shortlist = unseen, Shortlist(past[:0], self._cold_rivals(past, search.time))
         else:
             shortlist = self.state.shortlist(Walk(source), unless_hub(past), search)

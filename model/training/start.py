@@ -161,7 +161,7 @@ def without_task(serving: Predictor, config: Config, name: str, contents: Conten
     )
     nodes, destinations = serving.nodes.cpu().numpy(), serving.destinations.cpu().numpy()
     predictor = Predictor(description, nodes, destinations, len(serving.memory.vectors) - 1, contents.encoder)
-    predictor.contents, predictor.companions = contents, serving.companions
+    predictor.contents, predictor.similarity_weights = contents, serving.similarity_weights
     _copy(serving.memory, predictor.memory)
     _copy(serving.links, predictor.links)
     if serving.ranker and predictor.ranker:

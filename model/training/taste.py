@@ -12,6 +12,7 @@ from model.kinds import Kinds
 from model.taste.fitted import Taste
 from model.taste.nearest import MOST_SCANNED, cluster_centres
 from model.taste.tables import DAMPING, WIDTH, with_kind
+from model.training.companions import count_companions
 
 HALF_LIFE = 0.5  # of a meeting's weight, as a share of the log's events
 MOST_TERMS = 20_000
@@ -50,6 +51,7 @@ def fit_taste(events: Events, kinds: Kinds, contents: Contents, *, withhold: boo
         lengths=np.linalg.norm(vectors, axis=1),
         popularity=popularity,
         trend=trend + popularity * (0.2 * trend.sum() / (popularity.sum() or 1)),  # A resting item keeps a chance.
+        **count_companions(events, kinds, items, item_index.size)._asdict(),
         sources=source_keys,
         source_vectors=source_vectors,
         kind_keys=kind_index.keys(),

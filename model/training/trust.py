@@ -16,7 +16,6 @@ from model.events import Array
 from model.inference import GraphState
 from model.predictor import Predictor
 from model.state.view import View
-from model.taste.fitted import NO_TASTE
 from model.training.ranks import agreed
 
 TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -25,7 +24,7 @@ DROP_FOR_GAIN = 0.005  # AP may fall by this much more, times the share by which
 
 
 def choose_trust(predictor: Predictor, validation: LinkEvaluator, state: GraphState) -> dict[str, Any]:
-    """Set the trust, drop taste at 0, and return the figures on validation. The state moves on from the cut."""
+    """Set the trust, and return the figures on validation. The state moves on from the cut."""
     ranker = predictor.ranker if predictor.taste else None
 
     def for_each_trust(view: View) -> Tensor:
@@ -42,10 +41,8 @@ def choose_trust(predictor: Predictor, validation: LinkEvaluator, state: GraphSt
     ap = [validation.average_precision(each) for each in np.moveaxis(validation.logits(state, for_each_trust), 2, 0)]
 
     chosen = agreed(_best(ndcg, ap)) if ranker else 0
-    if ranker and chosen:
+    if ranker:
         ranker.trust.fill_(TRUSTS[chosen])
-    else:
-        predictor.taste = NO_TASTE
     quality = float(ndcg[chosen].mean()) if ndcg else None
     return {"validation_ap": ap[chosen], "validation_ndcg": quality, "ranker_trust": TRUSTS[chosen]}
 

@@ -236,3 +236,18 @@ def test_try_it_out_works_and_changes_nothing(deploy, trained_backup, page):
 def test_without_a_key_a_default_nginx_is_refused(deploy):
     with deploy().listen() as (port, _), servers.nginx(f"location / {{ proxy_pass http://127.0.0.1:{port}; }}") as url:
         assert "came through a proxy" in httpx2.get(f"{url}/status", trust_env=False).json()["detail"]
+
+
+def test_an_items_page_has_titles_and_similar_items(deploy, shop_backup, page):
+    with deploy().restore(shop_backup).listen() as (port, client):
+        until(lambda: client.get("/health/ready").is_success)
+        client.post("/nodes", json={"node": "item:8", "attributes": {"title": MARKUP}})
+        page.goto(f"http://127.0.0.1:{port}/#node=user:2")
+        expect(page.locator("section", has_text="Recommendations")).to_contain_text("for every day")
+        expect(page.locator(".graph")).to_contain_text("Fine ")
+        page.goto(f"http://127.0.0.1:{port}/#node=item:8")
+        expect(page.locator("#node h1")).to_have_text(MARKUP)
+        expect(page.locator("section", has_text="Attributes")).to_contain_text("gift, sale")
+        assert_plain_and_usable(page)
+        page.locator("section", has_text="Similar items").get_by_role("link").first.click()
+        expect(page.locator("#node h1")).to_contain_text("Fine lamps")

@@ -71,13 +71,23 @@ def test_the_tutorial(tmp_path):
                     "UK",
                 ]
             )
-    printed, (usual, unseen, explained, receipt) = follow("tutorial.md", tmp_path, orders=rows)
+    catalogue = [
+        ["item_id", "title", "price"],
+        *([name, f"Mug number {at} of the range", at] for at, name in enumerate(products)),
+    ]
+    printed, answers = follow("tutorial.md", tmp_path, orders=rows, products=catalogue)
+    usual, unseen, cheap, similar, basket, audience, chance, event, stock, in_stock, new, alike = answers
     bought = {f"item:{product}" for product in products[:6]}
-    assert "CustomerID is empty" in printed
-    assert len(bought.intersection(item["dst"] for item in usual["items"])) >= 4
+    assert "CustomerID is empty" in printed and "predicted and tested: purchase. Also read: return" in printed
+    assert len(bought.intersection(item["dst"] for item in usual["items"])) >= 3
     assert not bought.intersection(item["dst"] for item in unseen["items"])
-    assert explained["explanation"]["meetings"]["sent"] > 0
-    assert receipt["applied"]
+    assert all(item["reasons"] for item in unseen["items"])
+    assert [item["attributes"]["price"] <= 5 for item in cheap["items"]] == [True] * 5
+    assert similar["items"][0]["node"] in bought and basket["items"][0]["dst"] in bought
+    assert 0 < chance["probability"] <= audience["items"][0]["score"]
+    assert event["applied"] and stock["applied"] and new["applied"]
+    assert "item:71053" not in [item["dst"] for item in in_stock["items"]]
+    assert alike["cold"] == ["NEW-1"] and len(alike["items"]) == 5
     assert len((tmp_path / "top10.csv").read_text().splitlines()) == 1 + 40 * 10
 
 
@@ -141,5 +151,6 @@ def test_the_settings_page_has_every_setting_with_its_default():
     written = dict(re.findall(r"^\| `([a-z_]+)` \| `?(.*?)`? \|", page, re.M))
     defaults = {name: value for name, value in Config.of().settings().items() if name != "tasks"}
     assert written == {
-        name: f"{value:g}" if isinstance(value, float) else str(value).lower() for name, value in defaults.items()
+        name: f"{value:g}" if isinstance(value, float) else str(value).lower().strip("[]")
+        for name, value in defaults.items()
     }

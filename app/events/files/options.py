@@ -28,6 +28,7 @@ class Options:
     text: str | None = None
     attributes: str | None = None
     task: str | None = None  # the name of a task, and not of a column
+    of_kind: str | None = None  # the same, of a kind
     no_dst: bool = False
     bipartite: bool | None = None
     where: str | None = None

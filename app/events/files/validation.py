@@ -12,7 +12,7 @@ from app.events.files.names import implies_seconds
 from app.events.files.numbers import present, read_numbers
 from app.events.files.options import Options
 from app.events.files.raw_table import identifier, listed, literal, tabulate
-from app.events.values import PLACEHOLDERS, SUSPECT, Role, Stored, readings
+from app.events.values import PLACEHOLDERS, SUSPECT, Role, Stored, readings, required
 from model.config import TASK_NAME
 from model.events import TAGS
 from model.numbers import MOSTLY
@@ -124,6 +124,13 @@ class RowValidator:
             pairs.append(f"{literal(name)}, {number or f'left({cell}, {limits.TEXT_LENGTH})'}")
         return f"json_object({', '.join(pairs)})::VARCHAR"
 
+    def _one_kind(self, written: str) -> str:
+        if "kind" in self.mapping.roles:
+            raise InvalidError("--of-kind is for a file with no column of kinds")
+        if len(written) > limits.ID_LENGTH:
+            raise InvalidError(f"--of-kind: a kind has at most {limits.ID_LENGTH} characters")
+        return required("--of-kind", written, readings("kind", [written], self.stored).get(written, written))
+
     def _flag(self, role: str, name: str, cells: list[str]) -> str:
         flag = f"try_cast(regexp_replace({cells[0]}, '\\.0$', '') AS BOOLEAN)"
         self._refuse(f"{cells[0]} IS NOT NULL AND {flag} IS NULL", f"{name} is not true or false")
@@ -202,6 +209,8 @@ class RowValidator:
                 raise InvalidError(f"{error}{mapping.guesses([role])}") from None
         if self.options.task and "label" in values:
             values["task"] = literal(self.options.task)
+        if "src" in values and self.options.of_kind is not None:
+            values["kind"] = literal(self._one_kind(self.options.of_kind))
         if "src" in values and "known" in values:
             self._refuse(f"{values['known']} IS NOT NULL AND ({values.get('id', 'NULL')}) IS NULL", UNNAMED)
         if mapping.features and mapping.is_catalogue:
