@@ -214,7 +214,7 @@ def past_partners(data: Path, seed: int, name: str) -> dict[str, float]:
     log, config = real(data, name), Config.of(protocol="dyglib", class_epochs=0, seed=seed)
     predictor, events = train(log, config, DYGLIB_SHARES).predictor, log.events
     split, longest = Split.of(events, DYGLIB_SHARES, config), predictor.description.longest_window
-    windows = [longest // 4**step for step in range(8)]
+    windows = [longest // 4**step for step in range(9)]
 
     def read(view):
         by_window = map(partial(predictor.meeting_probability, view), windows)

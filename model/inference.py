@@ -364,7 +364,9 @@ class GraphState:
         return dump_records(self.records(keys))
 
     def load_snapshot(self, data: bytes) -> None:
-        records = load_records(data, self.record_type)
+        self.load_records(load_records(data, self.record_type))
+
+    def load_records(self, records: Array) -> None:
         self._table.load(records)
         seen = records["history"]["count"] > 0
         self.newest = int(records["history"]["last"][seen].max(initial=self.newest))

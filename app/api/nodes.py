@@ -9,7 +9,6 @@ from app.api import examples
 from app.api.bodies import NDJSON, OneOrMany, media_type
 from app.api.events import PARTLY_STORED, status_of
 from app.api.parameters import DryRun, QueryDestination, TheService
-from app.errors import NotFoundError
 from app.events.schema import PostedNode
 from app.serving.ingest import IngestOptions, IngestResult
 from app.sql import catalogue, nodes
@@ -27,6 +26,7 @@ class Node(TypedDict):
     node: str
     attributes: Attributes
     hidden: bool
+    known: bool  # whether the log has any event, label or attribute of it
 
 
 @router.post("/nodes", responses=PARTLY_STORED, openapi_extra=NODES.openapi())
@@ -54,7 +54,7 @@ async def get_node(service: TheService, node: QueryDestination) -> Node:
         names, entries = nodes.names(connection, keys), catalogue.entries(connection, keys)
         for key in filter(names.__contains__, keys):
             entry = entries.get(key) or catalogue.Entry(key)
-            return Node(node=names[key], attributes=entry.attributes or {}, hidden=entry.hidden)
-        raise NotFoundError(f"node: {name!r} is in no event, and has no attributes")
+            return Node(node=names[key], attributes=entry.attributes or {}, hidden=entry.hidden, known=True)
+        return Node(node=ids.source(name), attributes={}, hidden=False, known=False)
 
     return await service.database.read(read)

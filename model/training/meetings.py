@@ -28,12 +28,13 @@ from model.training.taste import fit_taste
 from model.training.trainer import Objective, Step, Trainer
 from model.uploads import upload
 
-MET, OWN, TRENDING, RANDOM = 8, 10, 7, 7  # An example has the destinations that it meets, and then three samples.
-EVENTS_AN_EXAMPLE, FEWEST_EXAMPLES, MOST_EXAMPLES = 15, 500, 10_000
+MET, OWN, TRENDING, RANDOM = 4, 6, 3, 3  # An example has the destinations that it meets, and then three samples.
+EVENTS_AN_EXAMPLE, FEWEST_EXAMPLES, MOST_EXAMPLES = 3, 500, 20_000
 PERIODS = 3
+FOLLOWING_SHARE = 0.55
 LONGEST_SHARE = 1 / 3  # of the log's span. Examples come from its later half.
 TREND_EVENTS, OWN_EVENTS = 2000, 1000
-EPOCHS, RATE, EXAMPLES_A_STEP = 4, 4e-3, 48
+EPOCHS, RATE, EXAMPLES_A_STEP = 6, 4e-3, 48
 
 
 class Examples(NamedTuple):
@@ -83,9 +84,8 @@ class ExampleMaker:
     def make(self, callback: TrainingCallback) -> Examples:
         events, random, predictor = self.events, self.random, self.predictor
         count = min(max(len(events) // EVENTS_AN_EXAMPLE, FEWEST_EXAMPLES), MOST_EXAMPLES)
-        middle = min((events.time[0] + events.time[-1]) // 2, events.time[len(events) // 2])
-        times = np.sort(random.integers(middle + 1, events.time[-1] + 2, count))
-        starts, sources = np.searchsorted(events.time, times), self._sources(np.searchsorted(events.time, times))
+        times, sources = self._moments(count)
+        starts = np.searchsorted(events.time, times)
         masks = self.kinds.asked_about(self.codes[random.integers(len(events), size=count)], random)
         masks = np.where(random.random(count) < 0.5, self.kinds.target_mask, masks)
         drawn = Drawn(*map(np.stack, zip(*map(self._draw, sources, starts, times, masks), strict=True)))
@@ -106,11 +106,21 @@ class ExampleMaker:
     def _inputs(self, view: View) -> Tensor:
         return MeetingRates.inputs(view, *self.predictor.link_with_hidden(view)).half()
 
-    def _sources(self, starts: Array) -> Array:
-        """Most have acted lately, by any measure of "lately". The choice must not depend on what a source does next."""
-        back = (starts ** self.random.random(len(starts))).astype(np.int64)
-        anyone = self.random.choice(np.unique(self.events.src), len(starts))
-        return np.where(self.random.random(len(starts)) < 0.75, self.events.src[starts - back], anyone)
+    def _moments(self, count: int) -> tuple[Array, Array]:
+        """Times in order, and a source for each. The choice depends only on the past, and so needs no weights.
+
+        Over half follow one of the source's own events, by anything from an instant to the longest window. The rest are any
+        source at any time.
+        """
+        events, random, everyone = self.events, self.random, np.unique(self.events.src)
+        middle = min((events.time[0] + events.time[-1]) // 2, events.time[len(events) // 2])
+        followed = events[random.integers(np.searchsorted(events.time, middle), len(events), count)]
+        has_replied = np.isin(followed.dst, everyone) & (random.random(count) < 0.5)
+        after = followed.time + 1 + (self.longest * 0.5 ** random.uniform(0, WINDOWS + 2, count)).astype(np.int64)
+        follows = (random.random(count) < FOLLOWING_SHARE) & (after <= events.time[-1])
+        times = np.where(follows, after, random.integers(middle + 1, events.time[-1] + 2, count))
+        sources = np.where(follows, np.where(has_replied, followed.dst, followed.src), random.choice(everyone, count))
+        return np.sort(times), sources[np.argsort(times)]
 
     def _draw(self, source: int, start: int, time: int, mask: int) -> Drawn:
         events, random = self.events, self.random

@@ -18,7 +18,7 @@ from model.training.trainer import Objective, Step, Trainer
 from model.uploads import upload
 
 EPOCHS, RATE, LISTS_A_STEP = 2, 4e-3, 32
-FEWEST_STEPS, MOST_EPOCHS = 300, 6  # A small log gets more epochs.
+FEWEST_STEPS, MOST_EPOCHS = 300, 6  # A small log gets more epochs, and one with attributes one more.
 SCORE_WEIGHT = 0.2  # of the loss that keeps a score's meaning, beside the two that order lists
 SCALING_LISTS = 2000
 
@@ -68,7 +68,8 @@ def train_ranker(predictor: Predictor, events: Events, targets: Array, pool: Arr
     lists = ListMaker(predictor, events, targets, pool).make(callback)
     sample = lists.inputs[:: 1 + len(lists.inputs) // SCALING_LISTS]
     ranker.standardise.fit(sample.to(predictor.device).float())
-    epochs = max(EPOCHS, min(math.ceil(FEWEST_STEPS * LISTS_A_STEP / len(lists.inputs)), MOST_EPOCHS))
+    usual = EPOCHS + bool(predictor.description.attributes)
+    epochs = max(usual, min(math.ceil(FEWEST_STEPS * LISTS_A_STEP / len(lists.inputs)), MOST_EPOCHS))
     Trainer(predictor, Ranking(ranker, lists), ranker.parameters(), epochs, RATE, callback).fit()
     del lists, sample
 

@@ -29,7 +29,8 @@ CANDIDATES, MOST_POSITIVES, RANDOM = 64, 12, 8  # A list has its positives first
 PERIODS = 6
 EVENTS_A_LIST, FEWEST_LISTS, MOST_LISTS = 10, 600, 24_000
 EARLY_SHARE = 0.4  # of lists that are asked for some time before their source acts, as an export's are
-MIDWAY_SHARE = 0.25  # of the other lists for a basket, that are asked when some of it has come, as a session's are
+# These shares of the other lists for a basket are asked when some of it has come, as a session's are.
+MIDWAY_SHARE, VISITOR_SHARE = 0.15, 0.15
 EVENNESS = 0.7  # At 1, every source would have as many early lists, and at 0 every occasion.
 HORIZON = 0.08  # how far such a list looks ahead, as a share of the log's events
 LISTS_AT_ONCE = 144  # Their shortlists are made from one state. Their inputs are each as of their own time.
@@ -51,6 +52,7 @@ class Requests(NamedTuple):
     is_early: Array
     kinds: Array  # a mask of the kinds that it asks about
     is_cold: Array
+    is_visitor: Array  # Its source is shown as one with no history, who has had only some of its basket.
 
 
 class Candidates(NamedTuple):
@@ -86,7 +88,7 @@ def draw_requests(
     wanted = by_mask.get(target_mask, NOTHING)
     if len(cold := wanted[np.isin(events.dst[wanted], withheld)]):
         further = _requests(events, cold, min(math.ceil(COLD_SHARE * count), len(cold)), target_mask, random)
-        parts.append(further._replace(is_cold=~further.is_cold))
+        parts.append(further._replace(is_cold=~further.is_cold, is_visitor=further.is_cold))
     joined = Requests(*map(np.concatenate, zip(*parts, strict=True)))
     return Requests(*(column[np.argsort(joined.start, kind="stable")] for column in joined))
 
@@ -112,11 +114,14 @@ def _requests(events: Events, targets: Array, count: int, mask: int, random: np.
     start, after = (np.searchsorted(events.time, events.time[asked], side) for side in ("left", "right"))
     end = np.where(is_early, np.maximum(asked + horizon + 1, after), after)
     sizes = np.diff(np.flatnonzero(begins), append=len(ordered))[chosen]
-    is_midway = ~is_early & (sizes > 1) & (random.random(count) < MIDWAY_SHARE)
+    lot = np.where(~is_early & (sizes > 1), random.random(count), 1)
+    is_midway, is_visitor = lot < MIDWAY_SHARE, (lot >= MIDWAY_SHARE) & (lot < MIDWAY_SHARE + VISITOR_SHARE)
     given = np.floor(sizes ** random.random(count)).astype(np.int64)
     start = np.where(is_midway, ordered[np.flatnonzero(begins)[chosen] + given * is_midway], start)
-    time = events.time[start] + is_midway
-    return Requests(events.src[occasions], start, time, end, is_early, np.full(count, mask), np.zeros(count, bool))
+    time = events.time[start] + (is_midway | is_visitor)
+    return Requests(
+        events.src[occasions], start, time, end, is_early, np.full(count, mask), np.zeros(count, bool), is_visitor
+    )
 
 
 class ListMaker:
@@ -170,9 +175,12 @@ class ListMaker:
 
     def _candidates(self, request: int, trending: Trending) -> Candidates:
         """Some of the positives, a sample of the rest of the shortlist, and random destinations."""
-        source, start, time, end, _, kinds, is_cold = (int(column[request]) for column in self.requests)
+        source, start, time, end, _, kinds, is_cold, is_visitor = (int(column[request]) for column in self.requests)
         past, random = self.sent.destinations(source, 0, start), self.random
         answers = first_distinct(self.wanted[kinds].destinations(source, start, end), past[:0])
+        if is_visitor and len(answers) > 1:
+            past, answers = np.split(random.permutation(answers), [int(len(answers) ** random.random())])
+            source = self.requests.source[request] = self._visitor(past, kinds, time - 1)
         search = Search(trending, Scope(), 0, kinds, time)
         unseen = first_distinct(answers[is_withheld(answers)], past)
         if is_cold := bool(is_cold and len(unseen)):
@@ -196,6 +204,16 @@ class ListMaker:
         return Candidates(
             keys, np.arange(CANDIDATES) < len(positives), is_among(keys, past), log_weight, np.full(CANDIDATES, is_cold)
         )
+
+    def _visitor(self, items: Array, kinds: int, time: int) -> int:
+        """Make up a source that has just had these items, and return its key. The items do not hear of it."""
+        key, kind = int(self.random.integers(2**62)), self.kinds.names[kinds.bit_length() - 1 :][:1]
+        tags = {"kind": np.array(kind * len(items), object)} if kind else {}
+        records = self.state.records_after(
+            Events(np.full(len(items), key), items, np.full(len(items), time), tags=tags)
+        )
+        self.state.load_records(records[records["history"]["key"] == key])
+        return key
 
     def _cold_rivals(self, past: Array, time: int) -> Array:
         """Withheld items: those that are described like the source's newest, and then a random sample."""

@@ -1,6 +1,5 @@
 """Model files and snapshots describe themselves."""
 
-import dataclasses
 import functools
 
 import numpy as np
@@ -31,13 +30,15 @@ def answers(data):
 
 
 def other_than(default):
+    if not isinstance(default, bool | str | int | float):  # It stands for a list that is made when needed.
+        return ["changed"]
     return not default if isinstance(default, bool) else "changed" if isinstance(default, str) else default + 1
 
 
 def test_changing_every_default_changes_no_stored_model(monkeypatch):
     before = answers(saved())
     for group in (*config.GROUPS.values(), config.TaskConfig):
-        changed = tuple(other_than(each.default) for each in dataclasses.fields(group))
+        changed = tuple(map(other_than, group.__init__.__defaults__))
         monkeypatch.setattr(group.__init__, "__defaults__", changed)
     monkeypatch.setattr(registry, "BLOCKS", registry.BLOCKS[::-1])
     assert config.NetworkConfig().neighbours == 11

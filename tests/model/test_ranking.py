@@ -17,7 +17,7 @@ from model.evaluation.top_k import Truth
 from model.events import NO_EVENTS, Dataset, Events
 from model.files import dump_model, load_model
 from model.ids import node_keys
-from model.inference import GraphState, Trending, Walk
+from model.inference import GraphState, Scope, Trending, Walk
 from model.taste.nearest import MOST_SCANNED, NearestItems, cluster_centres
 from model.training import ranking_lists
 from model.training.pipeline import train
@@ -29,7 +29,7 @@ CLUBS = dataset(clubs(6000))
 
 
 def run(log=CLUBS, shares=PAPER_SHARES, serving=None, source=None, **settings):
-    config = Config.of(**QUICK | {"class_epochs": 0, "ranker": True} | settings)
+    config = Config.of(**QUICK | {"class_epochs": 0, "ranker": True, "meeting_rates": True} | settings)
     return train(log, config, shares, serving=serving, source=source)
 
 
@@ -59,10 +59,10 @@ def test_the_ranker_finds_new_items_that_the_link_head_and_trending_miss(monkeyp
 def test_no_list_and_no_test_sees_taste_from_its_own_time_or_later(monkeypatch):
     backtest, leads = GraphState.backtest, []
 
-    def noting(state, events, nodes, times, read=None):
+    def noting(state, events, nodes, times, *more):
         if taste := state._table.dynamics.taste:
             leads.append((times.min() - taste.through[0], int(taste.through[0])))
-        return backtest(state, events, nodes, times, read)
+        return backtest(state, events, nodes, times, *more)
 
     serving = for_serving().predictor  # Its taste has seen every event.
     monkeypatch.setattr(GraphState, "backtest", noting)
@@ -94,7 +94,9 @@ def test_taste_follows_live_events_for_new_sources_and_new_items():
     member, outsider = (taste_inputs(state, user, "novelty")["taste.audience_like.lifetime"] for user in ("u33", "u34"))
     assert member > outsider + 0.3
     offered = state.shortlist(
-        Walk(node_keys(["newcomer"])[0]), node_keys(["i3", "i13", "i23"]), Trending.after(CLUBS.events)
+        Walk(node_keys(["newcomer"])[0]),
+        node_keys(["i3", "i13", "i23"]),
+        state.search(Trending.after(CLUBS.events), Scope()),
     )
     assert np.isin(node_keys(f"i{item}" for item in range(33, 400, 10)), offered.unmet).mean() > 0.9
 
@@ -113,7 +115,7 @@ def test_a_pre_trained_model_with_no_ranker_gets_one_in_fine_tuning():
 
 def test_the_sample_of_a_shortlist_stands_for_all_of_it():
     random, weights = np.random.default_rng(0), 1 / (15 + np.arange(300))
-    estimates = [(1 / ranking_lists._sample(weights, 40, random)[1]).sum() for _ in range(500)]
+    estimates = [(1 / ranking_lists.priority_sample(weights, 40, random)[1]).sum() for _ in range(500)]
     assert np.mean(estimates) == pytest.approx(300, rel=0.03)
 
 

@@ -29,12 +29,17 @@ def test_attributes_merge_and_a_repeat_is_a_duplicate(empty):
     with empty.serve() as client:
         first = {"node": "item:1", "attributes": {"title": "<b>Mug</b>", "price": 3, "tags": ["a", 2], "new": True}}
         assert client.post("/nodes?dry_run=true", json=first).json()["accepted"] == 1
-        assert "is in no event" in refusal(client.get("/nodes?node=item:1"), 404)
+        assert not client.get("/nodes?node=item:1").json()["known"]
         stored = client.post("/nodes", json=[first, first]).json()
         assert (stored["accepted"], stored["duplicates"], stored["offset"]) == (1, 1, 1)
         client.post("/nodes", json={"node": "item:1", "attributes": {"price": 2.5, "new": None}, "hidden": True})
         attributes = {"title": "<b>Mug</b>", "price": 2.5, "tags": ["a", 2]}
-        assert client.get("/nodes?node=1").json() == {"node": "item:1", "attributes": attributes, "hidden": True}
+        assert client.get("/nodes?node=1").json() == {
+            "node": "item:1",
+            "attributes": attributes,
+            "hidden": True,
+            "known": True,
+        }
         assert "only an item's: write 'item:1' or 'user:1'" in refusal(
             client.post("/nodes", json={"node": "1", "hidden": False})
         )
@@ -80,7 +85,7 @@ def test_dated_changes_apply_in_the_order_of_their_times(empty):
 )
 def test_attributes_past_a_limit_are_refused_whole(one_shop, attributes, message):
     assert message in refusal(one_shop.post("/nodes", json=[item(5000), {"node": "item:1", "attributes": attributes}]))
-    assert one_shop.get("/nodes?node=item:5000").status_code == 404
+    assert not one_shop.get("/nodes?node=item:5000").json()["known"]
 
 
 def test_a_log_has_a_limited_number_of_names(deploy):
@@ -168,7 +173,12 @@ def test_a_catalogue_is_typed_by_column_and_survives_an_export(empty, deploy, fi
         "tags": ["a"],
     }
     with empty.serve() as client:
-        assert client.get("/nodes?node=A1").json() == {"node": "item:A1", "attributes": expected, "hidden": False}
+        assert client.get("/nodes?node=A1").json() == {
+            "node": "item:A1",
+            "attributes": expected,
+            "hidden": False,
+            "known": True,
+        }
         assert client.get("/nodes?node=B2").json()["hidden"]
     assert empty.command("import", "--items", file(ROWS, CATALOGUE), "--json")["duplicates"] == 2
     second = empty.command("import", "--items", file([["A1", ""], ["B2", 4]], "sku,price", "prices.csv"), "--json")

@@ -41,7 +41,7 @@ def test_every_example_runs_as_given_and_does_no_harm(client, file, has_the_exam
     deployment = client.deployment
     if has_the_examples_ids:
         deployment.command("import", file([("order-881", "alice", "book-9", END)], "n,src,dst,time"), "--id", "n")
-        deployment.train(pretrain_epochs=0)
+        deployment.train(pretrain_epochs=0, meeting_rates=True)
         deployment.await_version(client)
     before, requests = contents(deployment), list(calls(client.get("/openapi.json").json()))
     assert len(requests) > 30

@@ -15,7 +15,7 @@ from app.training_requests import Retrain, request_training
 from benchmarks.servers import until
 from benchmarks.streams import shop
 from model.training.callbacks import Progress
-from tests.deployments import ADMIN, END, HISTORY, PAIRS, QUICK, assert_parity, awkward
+from tests.deployments import ADMIN, END, HISTORY, PAIRS, QUICK, assert_parity, awkward, trusted_ranker
 from workers.job import explain
 from workers.progress import JobCallback
 from workers.trainer import is_due
@@ -76,7 +76,8 @@ def test_a_worse_version_is_kept_but_not_activated(deploy, trained_backup, setti
 
 
 def test_an_equal_version_is_activated_and_keeps_the_settings(deploy, trained_backup):
-    job = deploy().restore(trained_backup).train(activate="auto", pretrain_epochs=3, ranker=True)
+    with trusted_ranker():
+        job = deploy().restore(trained_backup).train(activate="auto", pretrain_epochs=3, ranker=True)
     assert job.activated
     assert job.request["config"]["label_inputs"]
     assert job.metrics["comparison"]["link"]["new"] == pytest.approx(job.metrics["comparison"]["link"]["serving"])

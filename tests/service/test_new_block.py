@@ -42,7 +42,7 @@ def test_a_toy_block_is_trained_saved_loaded_and_served(deploy, trained_backup, 
     assert predictor.links.head.standardise.shift[-1] != 0
 
     assert deployment.train(mode="finetune", version="v1").state == "succeeded"
-    assert "night" not in deployment.predictor().description.blocks
+    assert "night" in deployment.predictor().description.blocks  # Fine-tuning takes in what pre-training lacked.
     monkeypatch.undo()
     with pytest.raises(FormatError, match="the input block 'night', which this release lacks"):
         deployment.predictor("v2")

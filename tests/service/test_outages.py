@@ -20,6 +20,8 @@ from app.health import Staleness
 from app.loops import Failures, Loop
 from app.memory.sharing import store_name
 from app.memory.store import hash_names
+from app.serving.lists import ListQuery
+from app.serving.recommend import Recommendation
 from app.settings import Settings
 from app.sql import database as databases
 from app.sql.database import Database
@@ -191,9 +193,7 @@ def test_queries_behind_one_that_redis_did_not_answer_do_not_each_wait(
 
         async def ask():
             relay.silence()
-            asked = (
-                recommender.recommend(f"u{n}", 5, exclude_seen=False, allow=None, deny=(), at=None) for n in range(10)
-            )
+            asked = (recommender.recommend(Recommendation(f"u{n}"), ListQuery()) for n in range(10))
             return await asyncio.gather(*asked, return_exceptions=True)
 
         assert all("Redis is not available" in str(error) for error in client.portal.call(ask))

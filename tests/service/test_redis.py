@@ -14,7 +14,7 @@ from model.inputs.layout import InputLayout
 from model.state.table import record_type
 from tests.deployments import END, assert_parity, awkward
 
-RECORD = record_type(InputLayout(["activity"]), 4)
+RECORD = record_type(InputLayout(["activity"], []), 4)
 A, B, C = (Position(offset, 0, False) for offset in (1, 2, 3))
 KEYS = np.arange(1, 40) << 16
 

@@ -8,7 +8,7 @@ from app.events.times import now
 from app.memory.order import ReorderTimer
 from app.sql.head import change_head
 from app.sql.log import read_slice
-from app.sql.nodes import newest_destinations
+from app.sql.nodes import in_newest_events
 from benchmarks.streams import shop
 from model.ids import node_keys
 from model.pace import longest_pause
@@ -184,7 +184,9 @@ def test_the_log_is_read_in_order_whatever_order_sqlite_scans_in(deploy):
     with deployment.database.read() as connection:
         connection.exec_driver_sql("PRAGMA reverse_unordered_selects = ON")
         assert read_slice(connection, 0, len(HISTORY), ()).offsets.tolist() == list(range(1, len(HISTORY) + 1))
-        assert newest_destinations(connection, 50).tolist() == node_keys(e["dst"] for e in HISTORY[:-51:-1]).tolist()
+        assert (
+            in_newest_events(connection, "dst", 50).tolist() == node_keys(e["dst"] for e in HISTORY[:-51:-1]).tolist()
+        )
 
 
 def test_a_long_log_that_never_paused_may_not_leap_for_months():
