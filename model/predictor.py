@@ -26,6 +26,8 @@ from model.tasks.meetings import MeetingRates, exposures
 from model.tasks.ranker import Ranker
 from model.taste.fitted import NO_TASTE
 
+HIGHEST_LOG_RATE = 20  # A meeting is then certain, and nothing overflows.
+
 
 class Predictor(nn.Module):
     """One memory, with the link task and any number of classifiers over it."""
@@ -123,7 +125,7 @@ class Predictor(nn.Module):
         assert self.meetings
         log_rates = self.meetings(MeetingRates.inputs(view, *self.link_with_hidden(view)))
         shares = torch.from_numpy(exposures(self.description.longest_window, np.array(window))).to(self.device)
-        return -torch.expm1(-(log_rates.exp() @ shares).double())
+        return -torch.expm1(-(log_rates.clamp(max=HIGHEST_LOG_RATE).exp() @ shares).double())
 
     def link_head(self, view: View, enhanced: Enhanced | None = None) -> tuple[Tensor, Tensor]:
         """The link head's last hidden layer and its logits, before the ranker has had its say."""

@@ -16,7 +16,6 @@ from model.state.view import View
 from model.tasks.embedding import Standardise
 
 WINDOWS, HIDDEN = 16, 64
-HIGHEST_LOG_RATE = 3.0
 
 
 def window_ends(longest: int) -> Array:
@@ -55,5 +54,4 @@ class MeetingRates(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         """The log of the expected number in each window: [Q, C, W]."""
         logits, inputs = inputs[..., -1:], self.standardise(inputs)
-        rates = (self.mlp(inputs) + 0.3 * self.linear(inputs)).float() + 0.7 * logits + self.level
-        return HIGHEST_LOG_RATE - nn.functional.softplus(HIGHEST_LOG_RATE - rates)
+        return (self.mlp(inputs) + 0.3 * self.linear(inputs)).float() + 0.7 * logits + self.level

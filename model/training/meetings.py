@@ -1,8 +1,8 @@
 """Trains the meeting rates over frozen memory.
 
-An example is a source at a random moment, whether or not it is about to act. The likelihood has a term for each
-destination that the source goes on to meet, and one for the time that every destination spends unmet. Both sums are
-sampled and weighted, so the rates that come out are true ones.
+An example is a source at a random moment, whether or not it is about to act. The network learns to tell the meetings
+that follow from a sample of destinations whose rate of being drawn is known, and so learns true rates. That is
+noise-contrastive estimation. Weighting the sample up to the whole catalogue is unstable where that is large.
 
 Shapes: E examples, C candidates an example, W windows.
 """
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from model.evaluation.by_source import BySource
@@ -34,13 +35,15 @@ PERIODS = 3
 FOLLOWING_SHARE = 0.55
 LONGEST_SHARE = 1 / 3  # of the log's span. Examples come from its later half.
 TREND_EVENTS, OWN_EVENTS = 2000, 1000
+LEVEL_STEPS = 8
 EPOCHS, RATE, EXAMPLES_A_STEP = 6, 4e-3, 48
 
 
 class Examples(NamedTuple):
     inputs: Tensor  # [E, C, *] in half precision
-    exposure: Tensor  # [E, C, W] the weighted share of each window that the pair spends unmet
-    meetings: Tensor  # [E, C, W] the weight of its meeting, in the window of that
+    log_draws: Tensor  # [E, C, 1] of the number of times that the sample is expected to have the candidate
+    exposure: Tensor  # [E, C, W] for one in the sample, the share of each window that the pair spends unmet
+    meetings: Tensor  # [E, C, W] for one that is met, the meetings that it stands for, in the window of its own
 
 
 class Drawn(NamedTuple):
@@ -49,7 +52,7 @@ class Drawn(NamedTuple):
     keys: Array
     waited: Array  # until the pair meets, or the events end
     met_weight: Array
-    unmet_weight: Array
+    draws: Array
 
 
 class Meetings(Objective[Examples]):
@@ -64,15 +67,19 @@ class Meetings(Objective[Examples]):
             yield Step(Examples(*(part[mine] for part in self.examples)), len(batch))
 
     def loss(self, batch: Examples) -> Tensor:
-        log_rates = self.rates(batch.inputs.float())
-        return (batch.exposure * log_rates.exp() - batch.meetings * log_rates).sum() / len(log_rates)
+        logits = self.rates(batch.inputs.float()) - batch.log_draws
+        return (batch.exposure * F.softplus(logits) + batch.meetings * F.softplus(-logits)).sum() / len(logits)
 
     @torch.no_grad()
     def set_level(self) -> None:
-        """Make each window expect as many meetings as it has."""
-        chunks = zip(self.examples.inputs.split(1000), self.examples.exposure.split(1000), strict=True)
-        expected = sum((exposure * self.rates(inputs.float()).exp()).sum((0, 1)) for inputs, exposure in chunks)
-        self.rates.level.add_(((self.examples.meetings.sum((0, 1)) + 0.5) / (expected + 0.5)).log())
+        """Give each window the level at which the loss is lowest, with all else as it is."""
+        inputs, log_draws, exposure, meetings = self.examples
+        logits = torch.cat([self.rates(some.float()) for some in inputs.split(1000)]) - log_draws
+        for _ in range(LEVEL_STEPS):
+            too_low, too_high = (meetings * (-logits).sigmoid()).sum((0, 1)), (exposure * logits.sigmoid()).sum((0, 1))
+            step = ((too_low + 0.5) / (too_high + 0.5)).log()
+            logits += step
+            self.rates.level.add_(step)
 
 
 class ExampleMaker:
@@ -100,8 +107,9 @@ class ExampleMaker:
             parts.append(state.backtest(events[applied], nodes, times[period], self._inputs, Staging(masks[period])))
         windows = np.searchsorted(window_ends(self.longest), drawn.waited)
         meetings = (windows[..., None] == np.arange(WINDOWS)) * drawn.met_weight[..., None]
-        exposure = exposures(self.longest, drawn.waited) * drawn.unmet_weight[..., None]
-        return Examples(*(upload(part, predictor.device) for part in (np.concatenate(parts), exposure, meetings)))
+        exposure = exposures(self.longest, drawn.waited) * (np.arange(drawn.keys.shape[1]) >= MET)[:, None]
+        columns = (np.concatenate(parts), np.log(drawn.draws[..., None], dtype=np.float32), exposure, meetings)
+        return Examples(*(upload(column, predictor.device) for column in columns))
 
     def _inputs(self, view: View) -> Tensor:
         return MeetingRates.inputs(view, *self.predictor.link_with_hidden(view)).half()
@@ -109,8 +117,8 @@ class ExampleMaker:
     def _moments(self, count: int) -> tuple[Array, Array]:
         """Times in order, and a source for each. The choice depends only on the past, and so needs no weights.
 
-        Over half follow one of the source's own events, by anything from an instant to the longest window. The rest are any
-        source at any time.
+        Over half follow one of the source's own events, by anything from an instant to the longest window. The rest
+        are any source at any time.
         """
         events, random, everyone = self.events, self.random, np.unique(self.events.src)
         middle = min((events.time[0] + events.time[-1]) // 2, events.time[len(events) // 2])
@@ -139,14 +147,14 @@ class ExampleMaker:
             keys[random.integers(len(keys), size=size)] for keys, size in ((trend, TRENDING), (self.pool, RANDOM))
         )
         sample = np.concatenate([from_own, *others])
-        expected = (sample[:, None] == own) @ shares * OWN + (sample[:, None] == trend).mean(1) * TRENDING
 
         keys = np.concatenate([np.resize(np.append(met[chosen], sample), MET), sample])
         at = np.searchsorted(met, keys)
         waited = np.where(np.append(met, 0)[at] == keys, np.append(waits, 0)[at], events.time[-1] + 1 - time)
-        met_weight, unmet_weight = np.zeros((2, len(keys)), np.float32)
-        met_weight[: len(chosen)], unmet_weight[MET:] = 1 / chances, 1 / (expected + RANDOM / len(self.pool))
-        return Drawn(keys, waited, met_weight, unmet_weight)
+        met_weight = np.zeros(len(keys), np.float32)
+        met_weight[: len(chosen)] = 1 / chances
+        draws = OWN * ((keys[:, None] == own) @ shares) + TRENDING * (keys[:, None] == trend).mean(1)
+        return Drawn(keys, waited, met_weight, draws + RANDOM / len(self.pool))
 
 
 def train_meeting_rates(predictor: Predictor, events: Events, callback: TrainingCallback) -> None:
@@ -157,7 +165,6 @@ def train_meeting_rates(predictor: Predictor, events: Events, callback: Training
     rates = predictor.add_meeting_rates(longest)
     rates.standardise.fit(examples.inputs[:: 1 + len(examples.inputs) // 2000].float())
     objective = Meetings(rates, examples)
-    for _ in range(3):  # The highest rates are capped, so one step falls short.
-        objective.set_level()
+    objective.set_level()
     Trainer(predictor, objective, rates.parameters(), EPOCHS, RATE, callback).fit()
     objective.set_level()

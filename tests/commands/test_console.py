@@ -182,7 +182,7 @@ def test_the_node_page_shows_only_the_node_asked_for_and_advice_follows_a_failur
         expect(page.locator("#node")).to_have_text("item:7Loading…")
         enter(page, "Node id", "3")
         expect(page.locator("h1")).to_have_text("user:3")
-        with page.expect_response("**/recommend?src=item*"):
+        with page.expect_response("**/similar?node=item*"):
             waiting[0].continue_()
         expect(page.locator("h1")).to_have_text("user:3")
 
@@ -230,7 +230,7 @@ def test_try_it_out_works_and_changes_nothing(deploy, trained_backup, page):
         before = deployment.head()
         page.goto(f"http://127.0.0.1:{port}/docs")
         statuses = try_it_out(page, ADMIN_KEY, ".opblock-post, .opblock-delete")
-        assert (len(statuses), set(statuses), deployment.head()) == (12, {200, 202}, before)
+        assert (len(statuses), set(statuses), deployment.head()) == (15, {200, 202}, before)
 
 
 def test_without_a_key_a_default_nginx_is_refused(deploy):

@@ -48,7 +48,7 @@ def test_after_a_backfill_answers_come_to_equal_a_replay_in_time_order(trained, 
             as_they_came = assert_parity(client)
         in_order = assert_in_time_order(client)
         assert np.abs(np.subtract(in_order, as_they_came)).max() > 0.05
-        trending = client.portal.call(client.app.state.service.recommender._trending)
+        trending = client.portal.call(client.app.state.service.recommender.trend.now)
         assert not set(trending.keys[:20]) & set(node_keys(event["dst"] for event in earlier))
     with trained.serve() as client:
         assert client.get("/status").json()["in_order"]
