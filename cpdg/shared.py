@@ -53,6 +53,7 @@ FILE_OPTIONS = {
     "known": "In a file of labels, the column of when each became known.",
     "text": "In a catalogue, the columns of free text.",
     "attributes": "In a catalogue, the columns to take. By default all are.",
+    "from_start": "A catalogue's values have always held, even for nodes that have attributes already.",
     "bipartite": "Whether sources and destinations are two kinds of node.",
     "where": 'Keep the rows for which this SQL holds, such as "Quantity > 0".',
     "date_order": "How to read 01/02/03.",
@@ -61,7 +62,7 @@ FILE_OPTIONS = {
     "encoding": "The text encoding.",
     "skip_bad_rows": "Leave unusable rows out instead of stopping.",
 }
-FLAGS = {"no_dst": ["--no-dst"]}  # Typer would also offer --no-no-dst.
+FLAGS = {"no_dst": ["--no-dst"], "from_start": ["--from-start"]}  # Typer would also offer --no-no-dst.
 
 
 def check_task_name(name: str) -> None:
@@ -77,9 +78,9 @@ def catalogues_among(
     catalogues = {holds: path for holds, path in given.items() if path}
     if not labels and (options.event or options.known or (options.node and not catalogues)):
         raise InvalidError("--node, --event and --known name columns in a file of labels: give one with --labels")
-    if not catalogues and (options.text or options.attributes):
+    if not catalogues and (options.text or options.attributes or options.from_start):
         raise InvalidError(
-            "--text and --attributes name columns in a catalogue: give one with --items, --users or --nodes"
+            "--text, --attributes and --from-start are for a catalogue: give one with --items, --users or --nodes"
         )
     return catalogues
 

@@ -114,6 +114,9 @@ def _whole_model_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield f"Target kinds, which are predicted and tested: {targets}." + (f" Also read: {others}." if others else "")
     if attributes := metrics.get("attributes"):
         yield f"Attributes read: {', '.join(f'{name} ({kind})' for name, kind in attributes.items())}."
+    if late := metrics.get("late_attributes"):
+        yield f"Not read, as they came after the events to learn from: {_some(late[:12], len(late))}."
+        yield "  If they held all along, import them again with --from-start, and retrain."
     yield from _link_lines(metrics["link"]) if "link" in metrics else [f"No links: {metrics['no_links']}."]
     if "recommend" in metrics:
         yield from _list_lines(metrics["recommend"])

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numba
 import xxhash
 from llvmlite import ir
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 Struct = Any  # one element of a structured array, whose fields Numba exposes as attributes
@@ -66,3 +67,6 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
 
 # In a kernel, call(address, arguments) calls a function that `as_c_function` made. No types are checked.
 call = cast(Callable[[int, tuple[Any, ...]], None], intrinsic(_call))
+
+# In a kernel, this gives the place of the lowest bit that is set.
+lowest_bit = cast(Callable[[int], int], trailing_zeros)

@@ -17,6 +17,9 @@ OTHER = ""  # This name stands for events with no kind, and for the kinds that f
 NEGATIVE = re.compile(r"\b(return(s|ed)?|refund(s|ed)?|cancel(s|l?ed|l?ations?)?|dislike[sd]?)\b")
 WORD_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 
+HELD_BACK = "leaving aside the newest, which training holds back for its tests"
+RETRAIN = f"A retraining learns a kind that is in its events, {HELD_BACK}"
+
 
 @lru_cache(1024)
 def is_negative(kind: str | None) -> bool:
@@ -61,7 +64,7 @@ class Kinds:
         counts = Counter(kind or OTHER for kind in events.tags["kind"].tolist()) if "kind" in events.tags else Counter()
         if unknown := [name for name in target_kinds if name == OTHER or name not in counts]:
             present = ", ".join(sorted(filter(None, counts))[:20]) or "none; give them with --kind"
-            raise TrainingError(f"target_kinds: no event to learn from is a {unknown[0]!r}. The kinds are: {present}")
+            raise TrainingError(f"target_kinds: no event is a {unknown[0]!r}, {HELD_BACK}. The kinds are: {present}")
         if counts.keys() <= {OTHER}:
             return cls([], [])
         names = [name for name, _ in counts.most_common()]
@@ -105,8 +108,8 @@ class Kinds:
             return self.target_mask
         if kind == OTHER or kind not in self.names:
             known = ", ".join(filter(None, self.names))
-            remedy = f"but only {known}" if known else "as its events had none. Send them with kinds, and retrain"
-            raise QueryError(f"kind: the serving model does not know {kind[:100]!r}, {remedy}")
+            remedy = f"but only {known}" if known else "or any other"
+            raise QueryError(f"kind: the serving model does not know {kind[:100]!r}, {remedy}. {RETRAIN}")
         return 1 << self.names.index(kind)
 
     def is_liked(self, kind: str | None) -> bool:

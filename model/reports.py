@@ -160,6 +160,7 @@ class Report(TypedDict):
     within: NotRequired[MeetingReport]
     kinds: NotRequired[KindReport]
     attributes: NotRequired[dict[str, str]]  # the type of each that is an input
+    late_attributes: NotRequired[list[str]]  # They came after the events that it learned from, and so are no input.
     no_links: NotRequired[str]
     tasks: NotRequired[dict[str, ClassReport]]
     untrained_tasks: NotRequired[dict[str, str]]  # why each has no classifier

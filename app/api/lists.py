@@ -95,6 +95,7 @@ class Recommendations(Answered):
     items: list[Item]
     trending: bool
     never_destinations: NotRequired[list[str]]
+    unknown_kinds: NotRequired[list[str]]
 
 
 class SimilarNode(Scored):
@@ -188,6 +189,8 @@ async def recommend_among(
     )
     if found.page.of_other_side:
         answer["never_destinations"] = found.page.of_other_side
+    if found.unknown_kinds:
+        answer["unknown_kinds"] = found.unknown_kinds
     return answer
 
 

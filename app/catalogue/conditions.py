@@ -1,6 +1,7 @@
 """A filter on attributes, as a query writes it. Its values are only ever compared, and never become SQL."""
 
 import re
+from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple, TypedDict
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, TypeAdapter, ValidationError, with_config
@@ -10,7 +11,6 @@ from app.errors import InvalidError
 from app.events.schema import AttributeName, AttributeScalar, one_line
 from model.attributes import Scalar
 from model.numbers import read_plain
-from model.times import parse_time
 
 DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 
@@ -22,9 +22,10 @@ def magnitude(value: Scalar) -> float | None:
     if not DATE.fullmatch(value):
         return read_plain(value) if len(value) < limits.ID_LENGTH else None
     try:
-        return parse_time(value)
+        moment = datetime.fromisoformat(value)  # Any year will do, as 9999 often stands for "never".
     except ValueError:
         return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def _bound(value: Any) -> float:

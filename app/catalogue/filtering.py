@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from app.catalogue.conditions import MaxPer, Where
-from app.catalogue.index import MISSING, AttributeIndex
+from app.catalogue.index import AttributeIndex
 from model.events import NOTHING, Array
 from model.inference import Scope
-from model.weighted import is_among
 
 MOST_AMONG = 4000
 
@@ -26,34 +25,27 @@ class Filter:
         columns = [index.column(rule.name, "max_per") for rule in self.max_per]
         if (index.rows.size == 1 and not self.where) or not (self.where or index.hidden_count or thorough):
             return Scope(barred)
-        matches = index.matches(self.where)
-        mask = matches.mask
+        mask = index.matches(self.where)
         for rule, column, taken in zip(self.max_per, columns, self.taken, strict=True):
-            if full := [value for value, count in taken.items() if count >= rule.most]:
-                mask = mask & ~is_among(column.hashes, np.array(full, np.int64))
-        among = NOTHING
-        if thorough:
-            among = index.sample(mask, self.other_side, MOST_AMONG + len(barred))
-        elif self.where:
-            if self.other_side not in matches.samples:
-                matches.samples[self.other_side] = index.sample(mask, self.other_side, MOST_AMONG)
-            among = matches.samples[self.other_side]
-        return Scope(barred, lambda keys: mask[index.rows.find(keys)], among, is_strict=bool(self.where or thorough))
+            if full := {value for value, count in taken.items() if count >= rule.most}:
+                mask = mask & ~column.has_any(full, slice(None))
+        count = int(np.count_nonzero(mask[: index.rows.size]))
+        is_named = thorough or (self.where and count <= MOST_AMONG)
+        among = index.sample(mask, self.other_side, MOST_AMONG + len(barred)) if is_named else NOTHING
+        share = count / index.rows.size if self.where or thorough else 1.0
+        return Scope(barred, lambda keys: mask[index.rows.find(keys)], among, share)
 
     def take(self, index: AttributeIndex, ranked: Array, most: int) -> list[int]:
         """The positions of the first of these that `max_per` leaves room for, up to `most`. They count from now on."""
         if not self.max_per:
             return list(range(min(most, len(ranked))))
-        rows, kept = index.rows.find(ranked), list[int]()
-        values = zip(*(index.column(rule.name, "max_per").hashes[rows].tolist() for rule in self.max_per), strict=True)
-        for position, own in enumerate(values):
-            counted = [
-                (rule, taken, value)
-                for rule, taken, value in zip(self.max_per, self.taken, own, strict=True)
-                if value != MISSING
-            ]
-            if len(kept) < most and all(taken[value] < rule.most for rule, taken, value in counted):
+        kept, columns = list[int](), [index.column(rule.name, "max_per") for rule in self.max_per]
+        for position, row in enumerate(index.rows.find(ranked).tolist()):
+            if len(kept) == most:
+                break
+            rules = list(zip(self.max_per, self.taken, (column.values_at(row) for column in columns), strict=True))
+            if all(taken[value] < rule.most for rule, taken, values in rules for value in values):
                 kept.append(position)
-                for _, taken, value in counted:
-                    taken[value] += 1
+                for _, taken, values in rules:
+                    taken.update(values)
         return kept

@@ -3,6 +3,8 @@
 import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
+from collections.abc import Set as AbstractSet
+from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import to_json
@@ -20,6 +22,7 @@ from model.weighted import is_among
 MISSING = 0
 KEPT_FILTERS = 128
 FEW_ROWS = 100  # The matches of recent filters are mended after a change to so few, and otherwise found anew.
+AS_DIGITS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}  # Exports have all these.
 RANGES = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
@@ -27,7 +30,7 @@ def _hashed(value: Value | None) -> int:
     if value is None or value == []:
         return MISSING
     text = "\0".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
-    return xxh3_64_intdigest(text.encode()) >> 1 | 1
+    return xxh3_64_intdigest(AS_DIGITS.get(text, text).encode()) >> 1 | 1
 
 
 def _padded(column: Array, size: int, blank: float = 0) -> Array:
@@ -72,8 +75,11 @@ class Column:
             for element in self.elements[row]:
                 self.rows_with[element].add(row)
 
-    def has_any(self, choices: Sequence[Scalar | None], rows: Array | slice) -> Array:
-        wanted = {*map(_hashed, choices)}
+    def values_at(self, row: int) -> AbstractSet[int]:
+        """The hash of its value, or those of its list's elements."""
+        return self.elements.get(row) or {int(self.hashes[row])} - {MISSING}
+
+    def has_any(self, wanted: AbstractSet[int], rows: Array | slice) -> Array:
         found: Array = (
             is_among(self.hashes[rows], np.array(list(wanted), np.int64))
             if len(wanted) != 1
@@ -88,20 +94,19 @@ class Column:
 
     def passes(self, condition: Condition, rows: Array | slice) -> Array:
         tests: Tests = condition if isinstance(condition, dict) else {"in": condition}
-        passed = self.has_any(tests["in"], rows) if "in" in tests else np.ones(len(self.hashes[rows]), bool)
+        passed = (
+            self.has_any({*map(_hashed, tests["in"])}, rows) if "in" in tests else np.ones(len(self.hashes[rows]), bool)
+        )
         if "not" in tests:
-            passed &= ~self.has_any(tests["not"], rows)
+            passed &= ~self.has_any({*map(_hashed, tests["not"])}, rows)
         for name in RANGES.keys() & tests.keys():
             passed &= self.magnitudes is not None and RANGES[name](self.magnitudes[rows], tests[name])  # type: ignore[literal-required]
         return passed
 
 
-class Matches:
-    """The rows that pass one filter and are not hidden. Row 0 stands for every node that has no attributes."""
-
-    def __init__(self, where: Where, mask: Array) -> None:
-        self.where, self.mask = where, mask
-        self.samples: dict[str, Array] = {}  # some of their keys, for each side
+class Matches(NamedTuple):
+    where: Where
+    mask: Array
 
 
 class AttributeIndex:
@@ -132,7 +137,6 @@ class AttributeIndex:
                 values.set(rows, [each.get(name) for each in attributes])
         for matches in self._recent.values():
             matches.mask[rows] = self._passing(matches.where, rows)
-            matches.samples.clear()
 
     def _grow(self, size: int) -> None:
         self.keys, self.hidden = _padded(self.keys, size), _padded(self.hidden, size)
@@ -161,8 +165,11 @@ class AttributeIndex:
             passed &= self.columns[name].passes(condition, rows)
         return passed
 
-    def matches(self, where: Where) -> Matches:
-        """A filter costs one pass over its columns when it is new, and none while it stays in use."""
+    def matches(self, where: Where) -> Array:
+        """A mask of the rows that pass the filter and are not hidden. Row 0 stands for each node with no attributes.
+
+        A filter costs one pass over its columns when it is new, and none while it stays in use.
+        """
         for name in where:
             self.column(name, "where")
         key = to_json(where)
@@ -171,7 +178,12 @@ class AttributeIndex:
         self._recent.move_to_end(key)
         if len(self._recent) > KEPT_FILTERS:
             self._recent.popitem(last=False)
-        return self._recent[key]
+        return self._recent[key].mask
+
+    def may_be_users(self, keys: Array) -> Array:
+        """Which of these nodes are described, and not as items."""
+        rows = self.rows.find(keys)
+        return np.logical_and(rows > 0, ~self.is_side["item"][rows])
 
     def sample(self, mask: Array, but_side: str, most: int) -> Array:
         """The lowest keys among these rows, which every process agrees on, less those of one side."""

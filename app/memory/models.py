@@ -39,7 +39,7 @@ def _warm_up(model: GraphState) -> None:
     if not model.description.no_links:
         trial.score(keys[None])
         trial.describe({"": {}})
-        search = trial.search(Trending.of(keys), Scope(allows=lambda keys: keys > 0, among=keys, is_strict=True))
+        search = trial.search(Trending.of(keys), Scope(allows=lambda keys: keys > 0, among=keys))
         with trial.supposing(trial.records_after(Events(keys, keys + 2, keys + 2))):
             trial.shortlist(Walk(1), keys[:1], search)
         trial.audience(Walk(1), search)

@@ -1,12 +1,14 @@
 """Lists the sources that are likeliest to meet one destination soon."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from sqlalchemy import Connection
 
+from app import limits
 from app.memory.state import ServingState
-from app.serving.lists import Finder, ListQuery, Page, Pager, ScopeMaker, Scored
+from app.serving.lists import Finder, ListQuery, Page, Pager, ScopeMaker, Scored, can_be_sources
 from app.serving.query_time import query_time
 from app.serving.roles import check_meetings, cold_among
 from app.serving.trends import Trend
@@ -43,6 +45,7 @@ async def audience(state: ServingState, busy: Trend, wanted: Audience, query: Li
 
 
 class _Sources(Finder):
+    tiers: ClassVar = {20: 0, 100: 300, 300: 600, limits.RECOMMENDATIONS: 1500}
     side = "user"
 
     def __init__(self, state: ServingState, busy: Trend, wanted: Audience, seconds: float, query: ListQuery) -> None:
@@ -74,7 +77,7 @@ class _Sources(Finder):
     async def score(self, keys: Array) -> Scored:
         async with self.state.holding(np.append(self.own, keys)) as build:
             self.build, self.time, roles = build, query_time(build, self.query.time), build.graph.roles(keys)
-            sources = keys[is_listed := roles & SOURCE > 0]
+            sources = keys[is_listed := can_be_sources(build, keys)]
             if not len(sources):
                 return Scored(roles, is_listed, np.zeros(0))
             pairs, times = np.column_stack([sources, self.own.repeat(len(sources))]), np.full(len(sources), self.time)

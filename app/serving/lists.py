@@ -6,7 +6,7 @@ pages neither overlap nor leave anything out.
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
@@ -22,9 +22,8 @@ from app.sql import catalogue, nodes
 from model.attributes import Attributes, Side
 from model.events import NOTHING, Array
 from model.ids import node_keys
-from model.inference import NEVER_SEEN, Scope
+from model.inference import NEVER_SEEN, SOURCE, Scope
 
-TIERS = {100: 0, 300: 400, limits.RECOMMENDATIONS: 1400}  # where each ends, and the fewest candidates that it takes
 MOST_ROUNDS = 40
 
 
@@ -54,9 +53,19 @@ class Scored(NamedTuple):
     scores: Array  # of those that can
 
 
+def can_be_sources(build: Build, keys: Array) -> Array:
+    """Which nodes have been a source, or are described and in no event, and not as items. Hold their records."""
+    roles, are_items = build.graph.roles(keys), build.graph.can_be_offered(keys, build.position.newest)
+    found: Array = np.logical_or(
+        roles & SOURCE, (roles == NEVER_SEEN) & build.catalogue.index.may_be_users(keys) & ~are_items
+    )
+    return found
+
+
 class Finder:
     """What differs between lists. `build` and `time` are those of its newest step."""
 
+    tiers: ClassVar = {100: 0, 300: 400, limits.RECOMMENDATIONS: 1400}  # where each ends, and its fewest candidates
     side: Side  # that it lists
     build: Build
     time: int
@@ -135,7 +144,7 @@ class Pager:
             async with self.state.holding(NOTHING) as build:
                 keys = ScopeMaker(self.filter, self.barred, thorough=False)(build).narrow(np.unique(self.allowed))
             return await self._rank(keys, end)
-        for tier_end, fewest in TIERS.items():
+        for tier_end, fewest in self.finder.tiers.items():
             for attempt in range(MOST_ROUNDS):
                 if len(self.chosen) >= min(tier_end, end):
                     break

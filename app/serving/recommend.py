@@ -45,6 +45,7 @@ class Recommended(NamedTuple):
     trending: bool  # The source is in no event.
     cold: list[str]
     reasons: list[dict[str, float]]  # for each item if they were asked for: earlier items, with their shares
+    unknown_kinds: list[str]  # among those of the session
 
 
 class Recommender:
@@ -61,8 +62,11 @@ class Recommender:
             {pager.names[key]: share for key, share in finder.reasons[item.key].items() if key in pager.names}
             for item in (page.items if wanted.explain else ())
         ]
+        unknown = set(filter(None, finder.session.tags.get("kind", ()))) - set(finder.build.model.kinds.names)
         cold = cold_among([wanted.src], [finder.role]) if wanted.src else []
-        return Recommended(page, finder.role == NEVER_SEEN, list(dict.fromkeys(cold + page.cold)), reasons)
+        return Recommended(
+            page, finder.role == NEVER_SEEN, list(dict.fromkeys(cold + page.cold)), reasons, sorted(unknown)
+        )
 
 
 class _Suggestions(Finder):

@@ -6,13 +6,13 @@ import numpy as np
 
 from app.memory.builds import Build
 from app.memory.state import ServingState
-from app.serving.lists import Finder, ListQuery, Page, Pager, ScopeMaker, Scored
+from app.serving.lists import Finder, ListQuery, Page, Pager, ScopeMaker, Scored, can_be_sources
 from app.serving.query_time import query_time
 from app.serving.roles import cold_among
 from app.serving.trends import Trend
 from model.events import Array
 from model.ids import node_keys
-from model.inference import NEVER_SEEN, SOURCE, Anchor, Scope, Similarity
+from model.inference import Anchor, Scope, Similarity
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,7 @@ class _Similar(Finder):
         self.trending = await self.trend.now()
         async with self.state.holding(np.append(self.own, keys), neighbours=False) as build:
             roles, is_listed = build.graph.roles(keys), build.graph.can_be_offered(keys, build.position.newest)
-            if self.anchor.is_source:
-                is_described = build.catalogue.index.rows.find(keys) > 0
-                is_listed = (roles & SOURCE > 0) | ((roles == NEVER_SEEN) & is_described & ~is_listed)
+            is_listed = can_be_sources(build, keys) if self.anchor.is_source else is_listed
             if not self.similarity or build is not self.build:
                 self.similarity = await self._similarity(build, None, 0)
             return Scored(roles, is_listed, self.similarity.scores(keys[is_listed]))

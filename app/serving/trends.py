@@ -38,7 +38,7 @@ class Trend:
         return _Read(newest, others, Trending.of(newest, others))
 
     async def now(self, supposed: Array = NOTHING) -> Trending:
-        """As if the `supposed` had just come. A small log is read after each change, and a large one now and then."""
+        """As if the `supposed` had just come. A large log is read only now and then, as a few events hardly move it."""
         async with self._reading:
             head = self.state.head
             offset = max(head.offset, self.state.require().position.offset)
@@ -47,4 +47,8 @@ class Trend:
                 self._last = await self.state.database.read(self._read)
                 self._erasures, self._offset, self._read_at = head.erasures, offset, time.monotonic()
         newest_first, others, trending = self._last
-        return Trending.of(np.append(supposed[::-1], newest_first), others) if len(supposed) else trending
+        return (
+            Trending.of(np.append(supposed[::-1], newest_first), others)
+            if len(supposed) and head.events <= TREND_EVENTS
+            else trending
+        )

@@ -10,7 +10,7 @@ from model.state.table import Table
 from model.taste.tables import WIDTH, fitted_row, products, taste_by_content
 from model.weighted import highest
 
-SOURCES = 200  # the usual most. Each costs several times what a further candidate for one source does.
+SOURCES = 100  # the usual most. Each costs several times what a further candidate for one source does.
 
 
 def audience_shortlist(table: Table, walk: Walk, search: Search) -> Array:

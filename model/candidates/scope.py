@@ -8,14 +8,19 @@ import numpy as np
 from model.events import NOTHING, Array
 from model.weighted import first_distinct
 
-WIDENING = 8  # With a strict filter, a search goes this many times as deep.
+MOST_WIDENING = 6  # Under a filter, a search goes up to this many times as deep.
+STRICT_SHARE = 0.4
 
 
 class Scope(NamedTuple):
     barred: Array = NOTHING
     allows: Callable[[Array], Array] | None = None  # gives a mask of the keys that pass a filter
-    among: Array = NOTHING  # nodes that pass it; all of them, unless they are many
-    is_strict: bool = False  # whether the filter may turn away most nodes, and not only the few that are hidden
+    among: Array = NOTHING  # nodes that pass it; all of them, unless they are so many that any search finds some
+    share: float = 1.0  # of all nodes, that pass it
+
+    @property
+    def is_strict(self) -> bool:
+        return self.share < STRICT_SHARE or bool(len(self.among))
 
     def without(self, keys: Array) -> "Scope":
         return self._replace(barred=np.append(self.barred, keys))
@@ -27,7 +32,7 @@ class Scope(NamedTuple):
 
     def depth(self, wanted: int) -> int:
         """How many a search must find, for about so many to be left."""
-        return (wanted + min(len(self.barred), 2 * wanted)) * (WIDENING if self.is_strict else 1)
+        return int((wanted + min(len(self.barred), 2 * wanted)) / max(self.share, 1 / MOST_WIDENING))
 
 
 def in_turn(found: Sequence[Array], scope: Scope, wanted: int) -> Array:

@@ -12,7 +12,7 @@ from model.events import Array
 from model.index import KEY, ROW
 from model.state.reading import for_ranker
 from model.state.table import Table
-from model.taste.tables import LIFETIME, companions_of, taste_by_content, taste_of_kinds
+from model.taste.tables import LIFETIME, companions_of, direction_of, taste_by_content, tastes_by_kind
 from model.weighted import heaviest, highest, is_among
 
 MET, UNMET = 120, 280  # the usual most of each
@@ -64,7 +64,9 @@ def _by_preference(table: Table, source: int, search: Search, most: int) -> list
     node, given = table.histories[row], for_ranker(table.for_kernels(), row, np.array([source]))
     direction = given.source.directions[LIFETIME]
     if table.dynamics.kinds.are_inputs:
-        direction = 0.5 * direction + taste_of_kinds(taste.tables, node, given.partner_kinds, search.kinds)
+        direction = 0.5 * direction + direction_of(
+            tastes_by_kind(taste.tables, node, given.partner_kinds), search.kinds
+        )
     if not direction.any():
         (own_row,) = contents.rows(given.keys, search.time)
         taste_by_content(taste.source_terms, contents.tables, own_row, direction)

@@ -54,13 +54,13 @@ class Trending:
         """Only those that pass the scope's filter. The rest of those follow, by their trend when taste was fitted."""
         if not scope.allows or not scope.is_strict:
             return self
-        is_allowed = scope.allows(self.keys)
-        keys, weights = (part[is_allowed[: len(part)]] for part in self.trend)
+        is_allowed = scope.allows(likeliest := self.keys[: scope.depth(MOST_MATCHED)])
+        keys, weights = (part[: len(likeliest)][is_allowed[: len(part)]] for part in self.trend)
         resting = first_distinct(scope.among, keys)
         earlier = RESTING + (RESTING * taste.trend[taste.item_index.find(resting)] if taste else np.zeros(len(resting)))
         order = highest(earlier, MOST_MATCHED)
         trend = Weighted(np.append(keys, resting[order]), np.append(weights, earlier[order]))
-        return Trending(trend, np.append(self.keys[is_allowed], resting))
+        return Trending(trend, np.append(likeliest[is_allowed], resting))
 
     def liked(self, taste: Taste, direction: Array, most: int) -> Array:
         """Those that trend, by their trend times the liking that a source's taste predicts."""

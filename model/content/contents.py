@@ -28,6 +28,7 @@ class Contents:
     def __init__(self, encoder: ContentEncoder) -> None:
         self.encoder, self.index, self._search = encoder, KeyIndex(), TermIndex()
         self.keys, self.is_item = np.zeros(1, np.int64), np.zeros(1, bool)  # by row
+        self.has_history = False  # whether any row holds only for a time
         self.spellings: Spellings = {}
         blank = np.zeros(1, np.int64)
         values = np.array([[0] * TOPICS + [np.nan] * len(encoder.attributes)], np.float32)
@@ -51,6 +52,7 @@ class Contents:
         for row, each in zip(rows, [*superseded, *newest.values()], strict=True):
             contents.tables.earlier[row], contents.tables.since[row] = row_before.get(each.key, 0), each.since
             row_before[each.key] = row
+        contents.has_history = any(each.since != FROM_THE_START for each in history) or bool(superseded)
         return contents
 
     def copy(self) -> Self:
@@ -74,7 +76,9 @@ class Contents:
         self._make_room(1 + int(rows.max(initial=0)))
         tables, is_item = self.tables, self.encoder.describes_an_item
         self.keys[rows], tables.since[rows] = [each.key for each in nodes], FROM_THE_START
-        self.is_item[rows] = [each.side == "item" if each.side else is_item(each.attributes) for each in nodes]
+        self.is_item[rows] = [
+            bool(each.attributes) and (each.side == "item" if each.side else is_item(each.attributes)) for each in nodes
+        ]
         for start in range(0, len(rows) if self.encoder else 0, ENCODED_AT_ONCE):
             some = slice(start, start + ENCODED_AT_ONCE)
             encoded = self.encoder.encode([each.attributes for each in nodes[some]])
@@ -104,7 +108,7 @@ class Contents:
 
     def prepare_search(self) -> None:
         """Make the index of terms now, so that no query waits for it."""
-        self._search.products(self.tables, np.zeros(len(self.encoder.weights), np.float32), self.encoder.holders)
+        self._search.matches(self.tables, np.zeros(len(self.encoder.weights), np.float32), self.encoder.holders)
 
     def rows(self, keys: Array, time: int) -> Array:
         return content_rows(self.tables, keys, time)
@@ -118,15 +122,17 @@ class Contents:
 
     def most_like(self, profile: Array, most: int, time: int) -> Array:
         """The keys of the nodes that are most like a profile. Among equals the lowest key comes first."""
-        if not self.encoder or not profile.any():
+        if not self.encoder:
             return NOTHING
-        products = self._search.products(self.tables, profile, self.encoder.holders)
-        (rows,) = products.nonzero()
+        rows, products = self._search.matches(self.tables, profile, self.encoder.holders)
+        if self.has_history:
+            stands = self.rows(self.keys[rows], time) == rows
+            rows, products = rows[stands], products[stands]
         if len(rows) > most:
-            rows = rows[products[rows] >= np.partition(products[rows], -most)[-most]]
-        rows = rows[self.rows(self.keys[rows], time) == rows]
-        rows = rows[np.argsort(self.keys[rows])]
-        return self.keys[rows[highest(products[rows], most)]]
+            is_best = products >= np.partition(products, -most)[-most]
+            rows, products = rows[is_best], products[is_best]
+        by_key = np.argsort(self.keys[rows])
+        return self.keys[rows[by_key[highest(products[by_key], most)]]]
 
 
 NO_CONTENTS = Contents(NO_ENCODER)

@@ -5,9 +5,9 @@ import numpy as np
 from model.compiled import kernel
 from model.content.tables import ContentTables, likeness
 from model.events import Array
-from model.weighted import highest
+from model.weighted import highest, is_among
 
-SEARCHED_TERMS, SEARCHED_HOLDERS = 40, 40_000  # A search follows a profile's heaviest terms, up to both of these.
+SEARCHED_TERMS, SEARCHED_HOLDERS = 40, 20_000  # A search follows a profile's heaviest terms, up to both of these.
 FEWEST_OUTDATED, OUTDATED_SHARE = 1000, 0.02
 
 
@@ -28,12 +28,18 @@ def _postings(terms: Array, vocabulary: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _matches(starts: Array, postings: Array, profile: Array, terms: Array, scale: Array) -> Array:
-    products = np.zeros(len(scale), np.float32)
+def _matches(starts: Array, postings: Array, profile: Array, terms: Array, sums: Array) -> tuple[Array, Array]:
+    """The rows that have any of the terms, and the sum of the profile over those. `sums` is room, and is left zero."""
+    rows, found = np.empty((starts[terms + 1] - starts[terms]).sum() + 1, np.int64), 0
     for term in terms:
         for row in postings[starts[term] : starts[term + 1]]:
-            products[row] += profile[term]
-    return products * scale
+            rows[found] = row
+            found += sums[row] == 0
+            sums[row] += profile[term]
+    products = np.empty(found, np.float32)
+    for at in range(found):
+        products[at], sums[rows[at]] = sums[rows[at]], 0
+    return rows[:found], products
 
 
 class TermIndex:
@@ -48,14 +54,20 @@ class TermIndex:
         if self.postings is None or len(self.outdated) > max(FEWEST_OUTDATED, OUTDATED_SHARE * size):
             self.postings, self.outdated = None, set()
 
-    def products(self, contents: ContentTables, profile: Array, holders: Array) -> Array:
-        """Each row's likeness to the profile's heaviest terms. It does not depend on when the index was made."""
-        self.postings = self.postings or _postings(contents.terms, len(profile))
-        terms = highest(profile, SEARCHED_TERMS)
+    def matches(self, contents: ContentTables, profile: Array, holders: Array) -> tuple[Array, Array]:
+        """Rows, with their likeness to the profile's heaviest terms. That does not depend on the index's age."""
+        if self.postings is None:
+            self.postings, self.sums = (
+                _postings(contents.terms, len(profile)),
+                np.zeros(len(contents.terms), np.float32),
+            )
+        (terms,) = (profile > 0).nonzero()
+        terms = terms[highest(profile[terms], SEARCHED_TERMS)]
         terms = np.sort(terms[: 1 + np.searchsorted(np.cumsum(holders[terms]), SEARCHED_HOLDERS)])[::-1].copy()
-        products = _matches(*self.postings, profile, terms, contents.scale)
-        if self.outdated:
-            rows, searched = np.fromiter(self.outdated, np.int64), np.zeros_like(profile)
-            searched[terms] = profile[terms]
-            products[rows] = likeness(contents, searched, rows)
-        return products
+        rows, products = _matches(*self.postings, profile, terms, self.sums)
+        products *= contents.scale[rows]
+        if not self.outdated:
+            return rows, products
+        changed, searched = np.fromiter(self.outdated, np.int64), np.zeros_like(profile)
+        searched[terms], stands = profile[terms], ~is_among(rows, changed)
+        return np.append(rows[stands], changed), np.append(products[stands], likeness(contents, searched, changed))

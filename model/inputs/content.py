@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from model.compiled import Struct, kernel
-from model.content.tables import GROUPS, ContentTables, content_row
+from model.compiled import Struct, kernel, lowest_bit
+from model.content.tables import GROUPS, MOST_TERMS, ContentTables, content_row
 from model.events import Array
+from model.index import add_keys, cells_for, row_of
 from model.inputs.block import ForRanker, Input, InputBlock, Query, Reader, with_ranker
 from model.inputs.history import AS_SOURCE, PARTNERS, listed_partners
 from model.inputs.taste import SPAN_NAMES
@@ -56,33 +57,50 @@ def _items_of(src: Struct, query: Query, given: ForRanker) -> tuple[Array, Array
 
 
 @kernel
-def _holders_by_term(contents: ContentTables, rows: Array) -> Array:
-    """For each term, a bit for each of these rows that has it."""
-    holders = np.zeros(len(contents.weights), np.int64)
+def _holders_by_term(contents: ContentTables, rows: Array) -> tuple[Array, Array]:
+    """The cells of an index of these rows' terms, and by its rows a bit for each of them that has the term."""
+    terms, places, count = np.empty(len(rows) * MOST_TERMS, np.int64), np.empty(len(rows) * MOST_TERMS, np.int64), 0
     for place, row in enumerate(rows):
         for term in contents.terms[row]:
-            holders[term] |= 1 << place
-    return holders
+            if not term:
+                break
+            terms[count], places[count] = term, place
+            count += 1
+    cells, numbers, size = add_keys(cells_for(count), terms[:count], 1)
+    holders = np.zeros(size, np.int64)
+    for at in range(count):
+        holders[numbers[at]] |= 1 << places[at]
+    return cells, holders
 
 
 @kernel
 def _read_likeness(
-    contents: ContentTables, row: int, items: Array, shares: Array, holders: Array, room: Array, out: Struct
+    contents: ContentTables,
+    row: int,
+    items: Array,
+    shares: Array,
+    by_term: tuple[Array, Array],
+    room: Array,
+    out: Struct,
 ) -> None:
     cosines, in_group, shared = room[: len(items)], room[-2 * GROUPS : -GROUPS], room[-GROUPS:]
-    room[:] = 0
+    room[:], (cells, holders) = 0, by_term
     for term in contents.terms[row]:
         if not term:
             break
         weight, group = contents.weights[term] ** 2, contents.groups[term]
         in_group[group] += weight
-        for place in range(len(items) if holders[term] else 0):
-            if holders[term] >> place & 1:
-                cosines[place] += weight
-                shared[group] += weight * shares[place, BY_RECENCY] if place != ITSELF else 0
+        bits = holders[row_of(cells, int(term))]
+        while bits:
+            place = lowest_bit(bits)
+            cosines[place] += weight
+            shared[group] += weight * shares[place, BY_RECENCY] if place != ITSELF else 0
+            bits &= bits - 1
     for place in range(ITSELF):
-        cosine = cosines[place] * contents.scale[row] * contents.scale[items[place]] if items[place] != row else 0
-        for weighing in range(shares.shape[1] if cosine else 0):
+        if not cosines[place] or items[place] == row:
+            continue
+        cosine = cosines[place] * contents.scale[row] * contents.scale[items[place]]
+        for weighing in range(shares.shape[1]):
             out.like[weighing] += 30 * shares[place, weighing] * cosine
             out.very_like[weighing] += 200 * shares[place, weighing] * cosine**3
         out.most_like = max(out.most_like, 8 * cosine * (shares[place, EVENLY] > 0))

@@ -1,13 +1,11 @@
 """Taste for each kind of event apart, as what a user buys may differ from what they look at."""
 
-import numpy as np
-
 from model.compiled import Struct
 from model.events import Array
 from model.inputs.block import ForRanker, Input, InputBlock, Query, Reader, with_ranker
 from model.inputs.kinds import KINDS
 from model.kinds import MOST_KINDS
-from model.taste.tables import WIDTH, dot, fitted_row, taste_of_kinds
+from model.taste.tables import direction_of, dot, fitted_row, normalise, tastes_by_kind
 
 INPUTS = [
     Input("like", "how like the candidate is to the items in the source's events of {}", KINDS),
@@ -19,11 +17,10 @@ INPUTS = [
 
 def read_pairs(states: Array, histories: Array, query: Query, clock: Struct, out: Array, given: ForRanker) -> None:
     taste, src = given.taste, histories[query.rows[0]]
-    by_kind = np.empty((MOST_KINDS, WIDTH), np.float32)
+    by_kind = tastes_by_kind(taste, src, given.partner_kinds)
+    asked, unwanted = direction_of(by_kind, query.kinds), direction_of(by_kind, ~given.liked_kinds)
     for kind in range(MOST_KINDS):
-        by_kind[kind] = taste_of_kinds(taste, src, given.partner_kinds, 1 << kind)
-    asked = taste_of_kinds(taste, src, given.partner_kinds, query.kinds)
-    unwanted = taste_of_kinds(taste, src, given.partner_kinds, ~given.liked_kinds)
+        normalise(by_kind[kind])
     for at in range(len(out)):
         direction = taste.directions[fitted_row(taste, taste.item_cells, histories[query.rows[1 + at]])]
         for kind in range(MOST_KINDS):

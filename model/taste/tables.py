@@ -120,16 +120,26 @@ def with_kind(key: Any, kind: Any) -> Any:
 
 
 @kernel
-def taste_of_kinds(tables: TasteTables, node: Struct, partner_kinds: Array, kinds: int) -> Array:
-    """The direction of a source's taste in the events of some kinds alone. `kinds` is a mask."""
-    direction, is_fitted = np.zeros(WIDTH, np.float32), fitted_row(tables, tables.source_cells, node) > 0
+def tastes_by_kind(tables: TasteTables, node: Struct, partner_kinds: Array) -> Array:
+    """A source's taste in the events of each kind alone: [MOST_KINDS, W]."""
+    tastes, is_fitted = np.zeros((MOST_KINDS, WIDTH), np.float32), fitted_row(tables, tables.source_cells, node) > 0
     for kind in range(MOST_KINDS if is_fitted else 0):
-        if kinds >> kind & 1:
-            add_scaled(direction, tables.kind_vectors[row_of(tables.kind_cells, with_kind(node.key, kind))], 1.0)
+        add_scaled(tastes[kind], tables.kind_vectors[row_of(tables.kind_cells, with_kind(node.key, kind))], 1.0)
     for entry in range(len(partner_kinds)):
-        if partner_kinds[entry] & kinds and (not is_fitted or node.partner_last[entry] > tables.through):
+        if not is_fitted or node.partner_last[entry] > tables.through:
             item = row_of(tables.item_cells, node.partner_key[entry])
-            add_scaled(direction, tables.directions[item], _share_of(tables, item))
+            for kind in range(MOST_KINDS):
+                if partner_kinds[entry] >> kind & 1:
+                    add_scaled(tastes[kind], tables.directions[item], _share_of(tables, item))
+    return tastes
+
+
+@kernel
+def direction_of(tastes: Array, kinds: int) -> Array:
+    """The direction of the sum of some kinds' tastes. `kinds` is a mask."""
+    direction = np.zeros(WIDTH, np.float32)
+    for kind in range(MOST_KINDS):
+        add_scaled(direction, tastes[kind], kinds >> kind & 1)
     normalise(direction)
     return direction
 

@@ -30,7 +30,7 @@ from model.training.trainer import Objective, Step, Trainer
 from model.uploads import upload
 
 MET, OWN, TRENDING, RANDOM = 4, 6, 3, 3  # An example has the destinations that it meets, and then three samples.
-EVENTS_AN_EXAMPLE, FEWEST_EXAMPLES, MOST_EXAMPLES = 3, 500, 20_000
+FEWEST_EXAMPLES, MOST_EXAMPLES = 500, 20_000  # Between those, there is one for each event.
 PERIODS = 3
 FOLLOWING_SHARE = 0.55
 LONGEST_SHARE = 1 / 3  # of the log's span. Examples come from its later half.
@@ -71,12 +71,13 @@ class Meetings(Objective[Examples]):
         return (batch.exposure * F.softplus(logits) + batch.meetings * F.softplus(-logits)).sum() / len(logits)
 
     @torch.no_grad()
-    def set_level(self) -> None:
-        """Give each window the level at which the loss is lowest, with all else as it is."""
-        inputs, log_draws, exposure, meetings = self.examples
+    def set_level(self, *, of_newest: bool = False) -> None:
+        """Give each window the level at which the loss is lowest; or move them together, to suit the newest cases."""
+        first, summed = (self.size - self.size // PERIODS, (0, 1, 2)) if of_newest else (0, (0, 1))
+        inputs, log_draws, exposure, meetings = (part[first:] for part in self.examples)
         logits = torch.cat([self.rates(some.float()) for some in inputs.split(1000)]) - log_draws
         for _ in range(LEVEL_STEPS):
-            too_low, too_high = (meetings * (-logits).sigmoid()).sum((0, 1)), (exposure * logits.sigmoid()).sum((0, 1))
+            too_low, too_high = (meetings * (-logits).sigmoid()).sum(summed), (exposure * logits.sigmoid()).sum(summed)
             step = ((too_low + 0.5) / (too_high + 0.5)).log()
             logits += step
             self.rates.level.add_(step)
@@ -90,7 +91,7 @@ class ExampleMaker:
 
     def make(self, callback: TrainingCallback) -> Examples:
         events, random, predictor = self.events, self.random, self.predictor
-        count = min(max(len(events) // EVENTS_AN_EXAMPLE, FEWEST_EXAMPLES), MOST_EXAMPLES)
+        count = min(max(len(events), FEWEST_EXAMPLES), MOST_EXAMPLES)
         times, sources = self._moments(count)
         starts = np.searchsorted(events.time, times)
         masks = self.kinds.asked_about(self.codes[random.integers(len(events), size=count)], random)
@@ -168,3 +169,4 @@ def train_meeting_rates(predictor: Predictor, events: Events, callback: Training
     objective.set_level()
     Trainer(predictor, objective, rates.parameters(), EPOCHS, RATE, callback).fit()
     objective.set_level()
+    objective.set_level(of_newest=True)

@@ -112,7 +112,9 @@ def train(
     rival, figures, comparisons = as_rival(serving, predictor, data), {}, {}
     for classifier in classifiers:
         figures[classifier.name], comparisons[classifier.name] = classifier.fit_head(rival, callback)
-    report = task_reports(predictor, figures) | input_report(predictor.description)
+    report = task_reports(predictor, figures) | input_report(
+        predictor.description, data.described, int(split.visible_of(events).time[-1])
+    )
 
     callback.on_progress(Progress("testing"))
     state = None

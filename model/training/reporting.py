@@ -1,8 +1,10 @@
 """Puts together the parts of a report that every kind of run has. model/reports.py gives their shape."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
+from model.attributes import Described
 from model.description import ModelDescription
 from model.devices import unused_gpu
 from model.predictor import Predictor
@@ -21,14 +23,26 @@ def task_reports(predictor: Predictor, tested: dict[str, Any]) -> dict[str, Any]
     return report
 
 
-def input_report(model: ModelDescription) -> dict[str, Any]:
-    """The kinds of event and the attributes that the model reads, where the log has any."""
+def input_report(model: ModelDescription, described: Sequence[Described], through: int) -> dict[str, Any]:
+    """The kinds of event and the attributes that the model reads, where the log has any.
+
+    It names the attributes that no node had by the time `through`, since a user would expect those to be read.
+    """
     kinds = {
         "targets": model.kinds.targets,
         "others": [name for name in model.kinds.names if name not in model.kinds.targets],
     }
     attributes = {each.name: each.type for each in model.attributes}
-    return ({"kinds": kinds} if model.kinds.names else {}) | ({"attributes": attributes} if attributes else {})
+    earlier, later = (
+        {name for each in described if (each.since > through) == is_late for name in each.attributes}
+        for is_late in (False, True)
+    )
+    report = {
+        "kinds": model.kinds.names and kinds,
+        "attributes": attributes,
+        "late_attributes": sorted(later - earlier),
+    }
+    return {name: part for name, part in report.items() if part}
 
 
 def effort_report(

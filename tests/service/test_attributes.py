@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app import backup, limits
+from app.catalogue.conditions import read_where
 from app.catalogue.index import AttributeIndex
 from app.errors import InvalidError
 from app.sql import catalogue
@@ -16,7 +17,7 @@ from app.sql.catalogue import Entry
 from benchmarks.servers import until
 from model.attributes import FROM_THE_START
 from model.ids import node_key
-from tests.deployments import ADMIN, refusal
+from tests.deployments import ADMIN, HISTORY, refusal
 from tests.service.shop import END, ITEMS, describe, item, listed
 
 
@@ -88,6 +89,63 @@ def test_attributes_past_a_limit_are_refused_whole(one_shop, attributes, message
     assert not one_shop.get("/nodes?node=item:5000").json()["known"]
 
 
+def current(deployment, name):
+    with deployment.database.read() as connection:
+        return catalogue.entries(connection, [node_key(name)]).get(node_key(name))
+
+
+@pytest.mark.parametrize(
+    ("changes", "attributes", "hidden"),
+    [
+        ([{"hidden": True, "time": END}, {"hidden": False}], None, False),
+        (
+            [{"hidden": True}, {"attributes": {"a": 1}, "hidden": False}, {"attributes": {"a": 2}, "time": END}],
+            {"a": 2},
+            False,
+        ),
+        ([{"attributes": {"a": 1}}, {"attributes": {"a": True}}], {"a": True}, False),
+        ([{"attributes": {"a": value}, "time": END} for value in (1, 2, 1)], {"a": 1}, False),
+    ],
+)
+def test_the_last_word_stands(deploy, changes, attributes, hidden):
+    deployment = deploy()
+    assert all(describe(deployment, [{"node": "item:1", **change}]).accepted for change in changes)
+    entry = current(deployment, "item:1")
+    assert (json.dumps(entry.attributes), entry.hidden) == (json.dumps(attributes), hidden)
+
+
+def test_undoing_an_import_keeps_what_another_sender_confirmed(deploy, file):
+    deployment, header = deploy(), "item_id,title,price"
+    deployment.command("import", "--items", file([[1, "mug", 5], [2, "cup", 5], [3, "jug", 5]], header))
+    assert describe(deployment, [{"node": "item:1", "attributes": {"title": "mug"}}]).duplicates == 1
+    describe(deployment, [{"node": "item:2", "attributes": {"price": 6}}])
+    assert deployment.command("import", "--items", file([[2, "cup", 6]], header), "--json")["duplicates"] == 1
+    deployment.command("undo-import", 1)
+    left = [entry and entry.attributes for entry in (current(deployment, f"item:{n}") for n in (1, 2, 3))]
+    assert left == [{"title": "mug"}, {"title": "cup", "price": 6}, None]
+
+
+def test_a_second_files_attributes_are_reported_as_late_until_they_are_dated_back(deploy, file):
+    deployment, colours = deploy(), file([[f"i{n}", "ab"[n % 2]] for n in range(30)], "item_id,colour", "colours.csv")
+    deployment.append(HISTORY[:400])
+    assert "write 'i1'" in str(describe(deployment, [{"node": "item:i1", "hidden": True}]).refused)
+    deployment.command("import", "--items", file([[f"i{n}", n] for n in range(30)], "item_id,price"))
+    for options, read, late in (((), ["price"], ["colour"]), (["--from-start"], ["colour", "price"], None)):
+        deployment.command("import", "--items", colours, *options)
+        report = deployment.train(pretrain_epochs=0, class_epochs=0).metrics
+        assert (list(report["attributes"]), report.get("late_attributes")) == (read, late)
+
+
+def test_flags_and_dates_match_as_they_are_usually_written():
+    index, rows = (
+        AttributeIndex(),
+        [{"on": 1, "until": "9999-12-31"}, {"on": "TRUE", "until": "2020-01-01"}, {"on": False}],
+    )
+    index.update([Entry(key, attributes) for key, attributes in enumerate(rows, 1)])
+    for where, expected in (('{"on": true}', [1, 2]), ('{"until": {"gt": "2027-01-01T10:00Z"}}', [1])):
+        assert np.flatnonzero(index.matches(read_where(where))).tolist() == expected
+
+
 def test_a_log_has_a_limited_number_of_names(deploy):
     nodes = [{"node": f"item:{n}", "attributes": {f"name{n}": 1}} for n in range(limits.ATTRIBUTE_NAMES + 1)]
     ((position, error),) = describe(deploy(), nodes).refused
@@ -109,7 +167,7 @@ def test_a_filter_that_is_kept_up_to_date_equals_a_fresh_one(changes):
         kept.update([current[key]])
     fresh.update(list(current.values()))
     for where in filters:
-        np.testing.assert_array_equal(kept.matches(where).mask, fresh.matches(where).mask)
+        np.testing.assert_array_equal(kept.matches(where), fresh.matches(where))
 
 
 def test_a_change_reaches_another_replicas_next_answer(deploy, shop_backup):
@@ -189,6 +247,8 @@ def test_a_catalogue_is_typed_by_column_and_survives_an_export(empty, deploy, fi
             empty.command("export", "nodes", tmp_path / name)
         (other := deploy()).command("import", "--nodes", tmp_path / name)
         assert history(other) == history(empty)
+        assert empty.command("import", "--nodes", tmp_path / name, "--json")["accepted"] == 0
+        empty.command("undo-import", empty.head().last_import)
     empty.command("undo-import", second["files"][0]["import"])
     assert [each.attributes for each in history(empty) if each.key == node_key("item:A1")] == [expected]
 

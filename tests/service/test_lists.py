@@ -158,6 +158,11 @@ def test_a_filter_that_cannot_be_meant_is_refused(one_shop, query, message):
     assert message in refusal(one_shop.get("/recommend", params={"src": "1", **query}))
 
 
+def test_max_per_counts_each_element_of_a_list(one_shop):
+    top = listed(one_shop, "/recommend", src="5", max_per="tags:1", where={"tags": {"not": None}})
+    assert len(top) == 1  # Every list here has "gift".
+
+
 def test_a_hidden_node_is_in_no_list(shop):
     (best,), (member,) = listed(shop, "/recommend", src="0", k=1), listed(shop, "/audience", dst="6", k=1)
     shop.post("/nodes", json=[{"node": best, "hidden": True}, {"node": member, "hidden": True}])
@@ -234,6 +239,11 @@ def test_an_audience_is_ranked_by_the_probability_of_a_meeting(shop):
     assert {ATTRIBUTES[name]["plan"] for name in listed(shop, "/audience", dst="8", where={"plan": "trial"})} == {
         "trial"
     }
+    shop.post(
+        "/nodes", json=[{"node": "user:new", "attributes": {"plan": "gold"}}, {"node": "item:typo", "hidden": False}]
+    )
+    assert listed(shop, "/audience", dst="8", where={"plan": "gold"}) == ["user:new"]
+    assert "item:typo" not in listed(shop, "/recommend", src="1", k=1000) + listed(shop, "/audience", dst="8", k=1000)
     assert "at most 10." in refusal(shop.get("/audience?dst=8&within=52w"))
     assert "needs a unit" in refusal(shop.get("/score?src=1&dst=8&within=7"))
     assert "sources' side" in refusal(shop.get("/audience?dst=user:8"))

@@ -13,6 +13,7 @@ from app.events.files.options import Options
 from app.events.files.reader import Contents, Rows, open_rows
 from app.events.schema import ATTRIBUTES, PostedNode, one_line
 from app.events.values import Stored, nothing_stored
+from model.attributes import FROM_THE_START
 
 
 def open_catalogues(
@@ -33,6 +34,10 @@ def _as_posted(rows: Rows, row: dict[str, Any], shift: int) -> PostedNode:
     node = PostedNode(node=row["node"], hidden=row.get("hidden"), side=rows.mapping.side or row.get("side"))
     if row.get("time") is not None:
         node["time"] = row["time"] + shift
+    elif rows.options.from_start or (
+        rows.mapping.layout == "CPDG" and {"time", "side"} <= row.keys()
+    ):  # It is an export.
+        node["time"] = FROM_THE_START
     try:
         node["attributes"] = ATTRIBUTES.validate_json(row.get("attributes") or "null")
     except ValidationError as error:

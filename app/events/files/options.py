@@ -29,6 +29,7 @@ class Options:
     attributes: str | None = None
     task: str | None = None  # the name of a task, and not of a column
     of_kind: str | None = None  # the same, of a kind
+    from_start: bool = False
     no_dst: bool = False
     bipartite: bool | None = None
     where: str | None = None

@@ -157,19 +157,22 @@ class RowValidator:
         mapping, value = self.mapping, f"CASE WHEN lower({cell}) NOT IN {listed(PLACEHOLDERS)} THEN {cell} END"
         too_long = f"length({cell}) > {limits.ATTRIBUTE_LENGTH} OR contains({cell}, chr(0))"
         self._refuse(too_long, f"{name} has over {limits.ATTRIBUTE_LENGTH:,} characters, or is not text")
+        is_list = f"({cell}[1] = '[' AND json_valid({cell}))"
         ((are_flags, are_lists, has_zeros),) = self.duck.sql(f"""
-            SELECT bool_and(lower(value) IN ('true', 'false')), bool_and(value[1] = '[' AND json_valid(value)),
+            SELECT bool_and(lower(value) IN ('true', 'false')), avg({is_list}::INT) >= {PERHAPS},
                 bool_or(regexp_full_match(value, '0\\d+'))
-            FROM (SELECT {value} AS value FROM cells) WHERE value IS NOT NULL
+            FROM (SELECT *, {value} AS value FROM cells) WHERE value IS NOT NULL
         """).fetchall()
         if name in mapping.texts:
             self.feature_types[name] = "text"
-        elif are_flags or are_lists:
-            self.feature_types[name] = "flag" if are_flags else "list"
-            if are_lists:
-                most = limits.ATTRIBUTE_ELEMENTS
-                self._refuse(f"json_array_length({value}) > {most}", f"{name} lists over {most} values")
-            return f"({value})::{'BOOLEAN' if are_flags else 'JSON'}"
+        elif are_flags:
+            self.feature_types[name] = "flag"
+            return f"({value})::BOOLEAN"
+        elif are_lists:
+            self.feature_types[name], most = "list", limits.ATTRIBUTE_ELEMENTS
+            as_json = f"CASE WHEN {is_list} THEN {cell}::JSON ELSE to_json({value}) END"
+            self._refuse(f"json_array_length({as_json}) > {most}", f"{name} lists over {most} values")
+            return as_json
         elif (not has_zeros or name in mapping.numbers) and (number := self._as_number(name, cell)):
             self.feature_types[name] = "number"
             self._refuse(
