@@ -38,7 +38,7 @@ test:
 # One test runs first, so that Numba compiles the model once and not in each process. The tests often wait for servers,
 # so three processes suit two cores.
 pytest: .venv/.test servers
-	$(BIN)/pytest --quiet tests/model/test_ranking.py -k model_file
+	$(BIN)/pytest --quiet tests/service/test_lists.py -k "reasons_are"
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 # implicit has no wheel for Python 3.15, and its CUDA part is not needed.

@@ -44,7 +44,7 @@ def with_kinds(data: Path, seed: int, name: str, variant: str, span: Span = TEST
         sent, evaluator.before = BySource(log.before), log.before
         evaluator.past = [sent.destinations(source, 0, log.cut) for source in evaluator.sources]
         evaluator.own_events = [sent.positions_of(source, 0, log.cut) for source in evaluator.sources]
-    state = log.trained(seed=seed, **{"target_kinds": PURCHASE} if variant == "kinds" else {})
+    state = log.trained(seed=seed, meeting_rates=False, **{"target_kinds": PURCHASE} if variant == "kinds" else {})
     return {"ndcg": float(evaluator.figures(state).all.ndcg.mean())}
 
 
@@ -64,7 +64,9 @@ def _carted(log: Shop, evaluator: ListEvaluator) -> list[Array]:
 
 def with_catalogue(data: Path, seed: int, name: str, variant: str, span: Span = TEST) -> dict[str, float]:
     log = shop(data, name, span)
-    figures = _evaluator(log, []).figures(log.trained(with_catalogue=variant == "catalogue", seed=seed))
+    figures = _evaluator(log, []).figures(
+        log.trained(with_catalogue=variant == "catalogue", seed=seed, meeting_rates=False)
+    )
     return {"all": float(figures.all.ndcg.mean()), "new": float(figures.new.ndcg.mean())}
 
 
@@ -73,7 +75,7 @@ def unseen_items(data: Path, seed: int, name: str, span: Span = TEST) -> dict[st
     whole = shop(data, name, span)
     hidden, sources, truths = _hidden_items(whole, seed)
     log = whole.only(~np.isin(whole.events.dst, hidden))
-    scores = log.trained(with_catalogue=True, seed=seed).score(
+    scores = log.trained(with_catalogue=True, seed=seed, meeting_rates=False).score(
         np.column_stack([sources, np.tile(hidden, (len(sources), 1))])
     )
 

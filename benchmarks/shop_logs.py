@@ -17,22 +17,18 @@ from model.rows import text_column
 from model.training.pipeline import train
 
 RETAIL = """
-    SELECT CustomerID::BIGINT AS user_id, StockCode AS item_id, epoch(InvoiceDate) AS time,
-        CASE WHEN Quantity > 0 THEN 'purchase' ELSE 'return' END AS event
+    SELECT CustomerID::BIGINT AS user_id, StockCode AS item_id, epoch(InvoiceDate) AS time
     FROM read_csv('{}/as-found/online_retail.csv.gz', types={{'StockCode': 'VARCHAR', 'InvoiceNo': 'VARCHAR'}})
-    WHERE CustomerID IS NOT NULL
+    WHERE CustomerID IS NOT NULL AND Quantity > 0
 """
 LOGS = {
     "RetailRocket": "FROM '{}/retailrocket.csv.gz'",
     "Taobao": "FROM '{}/taobao_buyers.csv.gz'",
     "Beauty": "FROM '{}/amazon_beauty.csv.gz'",
-    "Complete Journey": "SELECT user_id, item_id, time FROM '{}/completejourney.csv.gz'",
-    "Retail": f"SELECT * EXCLUDE (event) FROM ({RETAIL}) WHERE event = 'purchase'",
-    "Retail, with returns": RETAIL,
+    "Retail": RETAIL,
 }
 CATALOGUES = {
     "Beauty": "FROM read_csv('{}/amazon_beauty_items.csv.gz', all_varchar=true)",
-    "Complete Journey": "FROM read_csv('{}/completejourney_items.csv.gz', all_varchar=true)",
     "Retail": "SELECT item_id, title FROM '{}/online_retail_items.csv.gz'",  # Its prices come from the whole year.
 }
 INNER, TEST = (0.8, 0.9), (0.9, 1.0)
