@@ -86,7 +86,7 @@ def test_training_never_sees_an_attribute_from_after_its_events_and_the_file_hol
         each._replace(attributes={"club": "secret0", "sold": 1}, since=int(log.events.time[-200])) for each in first
     ]
     with trusted_ranker():
-        plain, changed = (run(replace(log, described=each), meeting_rates=False) for each in (first, first + later))
+        plain, changed = (run(replace(log, described=each)) for each in (first, first + later))
     assert all(map(torch.equal, plain.predictor.parameters(), changed.predictor.parameters(), strict=True))
     assert changed.report["late_attributes"] == ["sold"]
     assert plain.report["recommend"] == changed.report["recommend"]  # Its cut comes before the change.

@@ -29,7 +29,7 @@ CLUBS = dataset(clubs(6000))
 
 
 def run(log=CLUBS, shares=PAPER_SHARES, serving=None, source=None, **settings):
-    config = Config.of(**QUICK | {"class_epochs": 0, "ranker": True, "meeting_rates": True} | settings)
+    config = Config.of(**QUICK | {"class_epochs": 0, "ranker": True} | settings)
     return train(log, config, shares, serving=serving, source=source)
 
 
@@ -66,7 +66,7 @@ def test_no_list_and_no_test_sees_taste_from_its_own_time_or_later(monkeypatch):
 
     serving = for_serving().predictor  # Its taste has seen every event.
     monkeypatch.setattr(GraphState, "backtest", noting)
-    assert run(shares=None, serving=serving).report["comparison"]["recommend"]["cases"] > 50
+    assert run(shares=None, serving=serving, meeting_rates=True).report["comparison"]["recommend"]["cases"] > 50
     assert min(lead for lead, _ in leads) > 0
     assert len({through for _, through in leads}) > 4
 

@@ -203,7 +203,8 @@ def test_queries_behind_one_that_redis_did_not_answer_do_not_each_wait(
         assert_heals(client)
 
 
-def test_a_query_on_a_hub_reads_a_bounded_part_of_its_history(one_client):
+def test_a_query_on_a_hub_reads_a_bounded_part_of_its_history(one_client, monkeypatch):
+    monkeypatch.setattr("app.serving.trends.TREND_SECONDS", 0)  # Or the trend might be read in the counted call.
     deployment, steps = one_client.deployment, []
 
     def count_steps(connection, *_):
