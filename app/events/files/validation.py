@@ -6,6 +6,7 @@ from duckdb import DuckDBPyConnection
 
 from app import limits
 from app.errors import InvalidError
+from app.events.files.attribute_cells import AttributeCells
 from app.events.files.dates import read_times, require_unit
 from app.events.files.mapping import Mapping
 from app.events.files.names import implies_seconds
@@ -140,50 +141,6 @@ class RowValidator:
         self._refuse(f"{cells[0]} NOT IN ('user', 'item')", f"{name} is not user or item")
         return cells[0]
 
-    def _attributes(self) -> str:
-        """An empty cell is null, which takes the attribute away from a node that has it."""
-        pairs = [
-            f"{literal(name)}, {self._attribute(name, f'c{column}')}" for name, column in self.mapping.features.items()
-        ]
-        attributes = f"json_object({', '.join(pairs)})::VARCHAR"
-        cells = " + ".join(f"coalesce(strlen(c{column}), 0)" for column in self.mapping.features.values())
-        self._refuse(
-            f"{cells} > {limits.ATTRIBUTE_BYTES}", f"its attributes have over {limits.ATTRIBUTE_BYTES:,} bytes"
-        )
-        return attributes
-
-    def _attribute(self, name: str, cell: str) -> str:
-        """A column is read as a whole: as flags, lists, numbers or text."""
-        mapping, value = self.mapping, f"CASE WHEN lower({cell}) NOT IN {listed(PLACEHOLDERS)} THEN {cell} END"
-        too_long = f"length({cell}) > {limits.ATTRIBUTE_LENGTH} OR contains({cell}, chr(0))"
-        self._refuse(too_long, f"{name} has over {limits.ATTRIBUTE_LENGTH:,} characters, or is not text")
-        is_list = f"({cell}[1] = '[' AND json_valid({cell}))"
-        ((are_flags, are_lists, has_zeros),) = self.duck.sql(f"""
-            SELECT bool_and(lower(value) IN ('true', 'false')), avg({is_list}::INT) >= {PERHAPS},
-                bool_or(regexp_full_match(value, '0\\d+'))
-            FROM (SELECT *, {value} AS value FROM cells) WHERE value IS NOT NULL
-        """).fetchall()
-        if name in mapping.texts:
-            self.feature_types[name] = "text"
-        elif are_flags:
-            self.feature_types[name] = "flag"
-            return f"({value})::BOOLEAN"
-        elif are_lists:
-            self.feature_types[name], most = "list", limits.ATTRIBUTE_ELEMENTS
-            as_json = f"CASE WHEN {is_list} THEN {cell}::JSON ELSE to_json({value}) END"
-            self._refuse(f"json_array_length({as_json}) > {most}", f"{name} lists over {most} values")
-            return as_json
-        elif (not has_zeros or name in mapping.numbers) and (number := self._as_number(name, cell)):
-            self.feature_types[name] = "number"
-            self._refuse(
-                f"{present(cell)} IS NOT NULL AND {number} IS NULL", f"{name} is not a number (see --categories)"
-            )
-            return number
-        else:
-            self.feature_types[name] = "text"
-            return f"regexp_replace({value}, '^(-?\\d+)\\.0$', '\\1')" if name in mapping.categories else value
-        return value
-
     def _as_number(self, name: str, cell: str) -> str | None:
         """None for a feature that is text."""
         if name in self.mapping.categories:
@@ -217,7 +174,8 @@ class RowValidator:
         if "src" in values and "known" in values:
             self._refuse(f"{values['known']} IS NOT NULL AND ({values.get('id', 'NULL')}) IS NULL", UNNAMED)
         if mapping.features and mapping.is_catalogue:
-            values["attributes"] = self._attributes()
+            cells_read = AttributeCells(self.duck, mapping, self.feature_types, self._refuse, self._as_number)
+            values["attributes"] = cells_read.sql()
         elif mapping.features:
             values["features"] = self._features()
         self.duck.execute(f"""
