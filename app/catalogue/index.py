@@ -170,8 +170,10 @@ class AttributeIndex:
 
         A filter costs one pass over its columns when it is new, and none while it stays in use.
         """
-        for name in where:
-            self.column(name, "where")
+        for name, condition in where.items():
+            has_no_range = self.column(name, "where").magnitudes is None
+            if has_no_range and isinstance(condition, dict) and not RANGES.keys().isdisjoint(condition):
+                raise InvalidError(f"where: no node's {name!r} is a number or a date in ISO 8601, so it has no range")
         key = to_json(where)
         if key not in self._recent:
             self._recent[key] = Matches(where, self._passing(where, slice(None)))

@@ -149,6 +149,7 @@ def test_pages_join_up_and_keep_to_max_per(one_shop):
         ({"where": "price < 20"}, "It takes JSON"),
         ({"where": '{"price": {"below": 3}}'}, "is not a known key"),
         ({"where": '{"price": {"lte": "cheap"}}'}, "must be a number"),
+        ({"where": '{"brand": {"lte": 3}}'}, "so it has no range"),
         ({"max_per": "brand"}, "such as brand:2"),
         ({"max_per": "maker:2"}, "no node has the attribute 'maker'"),
         ({"offset": limits.RECOMMENDATIONS - 5}, "a list ends at 1,000"),
