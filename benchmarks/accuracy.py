@@ -187,7 +187,7 @@ def kinds(each_seed: Runs) -> Rows:
 
 
 def catalogues(each_seed: Runs) -> Rows:
-    seeds, titles = {"Beauty": 3, "Retail": 1}, {"none": "without", "catalogue": "with it"}
+    seeds, titles = {"Beauty": 2, "Retail": 1}, {"none": "without", "catalogue": "with it"}
     runs = {
         (name, each): each_seed(shop_lists.with_catalogue, name, each, most=seeds[name])
         for each in titles
@@ -203,7 +203,7 @@ def catalogues(each_seed: Runs) -> Rows:
 
 
 def questions(each_seed: Runs) -> Rows:
-    names = ("Retail", "Beauty")
+    names = ("Retail",)
     runs = [each_seed(shop_questions.shop_questions, name, most=1) for name in names]
     yield ["", *names]
     for figure, title in shop_questions.TITLES.items():

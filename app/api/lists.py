@@ -76,18 +76,15 @@ class AudienceRequest(ListRequest):
     exclude_seen: bool = False
 
 
-class Scored(TypedDict):
-    score: float
-    attributes: NotRequired[Attributes]
-
-
 class Reason(TypedDict):
     dst: str  # an earlier item of the source's
     share: float
 
 
-class Item(Scored):
+class Item(TypedDict):
     dst: str
+    score: float
+    attributes: NotRequired[Attributes]
     reasons: NotRequired[list[Reason]]
 
 
@@ -98,16 +95,20 @@ class Recommendations(Answered):
     unknown_kinds: NotRequired[list[str]]
 
 
-class SimilarNode(Scored):
+class SimilarNode(TypedDict):
     node: str
+    score: float
+    attributes: NotRequired[Attributes]
 
 
 class SimilarNodes(Answered):
     items: list[SimilarNode]
 
 
-class Member(Scored):
+class Member(TypedDict):
     src: str
+    score: float
+    attributes: NotRequired[Attributes]
 
 
 class Members(Answered):
@@ -151,8 +152,13 @@ async def _list_query(service: Service, role: Role, wanted: ListRequest) -> List
     return ListQuery(wanted.k, wanted.offset, allow, deny, wanted.where or {}, max_per, wanted.time, wanted.attributes)
 
 
-def _scored(item: Listed) -> Scored:
-    return {"score": item.score} if item.attributes is None else {"score": item.score, "attributes": item.attributes}
+def _items(page: Page, id_key: str) -> list[Any]:
+    def item(each: Listed) -> dict[str, Any]:
+        return {id_key: each.id, "score": each.score} | (
+            {} if each.attributes is None else {"attributes": each.attributes}
+        )
+
+    return list(map(item, page.items))
 
 
 def _about(page: Page) -> Answered:
@@ -181,7 +187,7 @@ async def recommend_among(
     (src,) = [None] if body.src is None else await read_ids(service.state, "src", [body.src])
     wanted = Recommendation(src, body.events or (), body.kind, body.exclude_seen, body.explain)
     found = await service.recommender.recommend(wanted, await _list_query(service, "dst", body))
-    items = [cast(Item, {"dst": item.id, **_scored(item)}) for item in found.page.items]
+    items = _items(found.page, "dst")
     for item, reasons in zip(items, found.reasons, strict=False):
         item["reasons"] = [Reason(dst=dst, share=share) for dst, share in reasons.items()]
     answer = cast(
@@ -205,7 +211,7 @@ async def similar_among(service: TheService, body: Annotated[SimilarRequest, Dep
     """The same in a body."""
     (node,) = await read_ids(service.state, "dst", [body.node])
     page = await service.similar.page(node, await _list_query(service, "dst", body))
-    return SimilarNodes(items=[SimilarNode(node=item.id, **_scored(item)) for item in page.items], **_about(page))
+    return SimilarNodes(items=_items(page, "node"), **_about(page))
 
 
 @router.get("/audience")
@@ -229,4 +235,4 @@ async def audience_among(service: TheService, body: Annotated[AudienceRequest, D
     page, seconds = await audience(
         service.state, service.busy, Audience(dst, body.within, body.kind, body.exclude_seen), query
     )
-    return Members(items=[Member(src=item.id, **_scored(item)) for item in page.items], within=seconds, **_about(page))
+    return Members(items=_items(page, "src"), within=seconds, **_about(page))

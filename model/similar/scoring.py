@@ -1,7 +1,7 @@
 """Finds and scores the nodes that go with one node, the *anchor*.
 
 The score is a logistic model of a few kinds of evidence. Its weights are learned from which items came together in
-later baskets. Where that was not possible, and for sources, it has fixed weights.
+later baskets. Where that was not possible, for sources, and for a node in no event, it has fixed weights.
 """
 
 from typing import NamedTuple
@@ -38,12 +38,18 @@ USUAL_WEIGHTS = {
     "trend_of_companion": 0.0,
     "baskets": 0.0,  # the log of 1 + the other's baskets
 }
+# Weights that are learned for a node in no event favour best sellers, which are like nothing in particular.
+NEWCOMER_WEIGHTS = dict.fromkeys(USUAL_WEIGHTS, 0.0) | {
+    "bias": -6.0,
+    "taste": 2.0,
+    "content": 2.0,
+    "close_content": 1.0,
+}
 
 
 class Anchor(NamedTuple):
     key: int
     is_source: bool  # whether it stands for the sources' side
-    as_new: bool = False  # Training shows some anchors as if they were in no event.
 
 
 @kernel
@@ -71,10 +77,10 @@ class Similarity:
     """What is known of one anchor. The table must have the records of the anchor and of its partners."""
 
     def __init__(self, table: Table, learned: Array, anchor: Anchor, search: Search) -> None:
-        """`learned` has the weights for an item in events and for one in none, or is empty."""
+        """`learned` has the weights for an item in events, or is empty."""
         self.learned, self.anchor, self.search = learned, anchor, search
         self.taste, self.contents, key = table.dynamics.taste, table.dynamics.contents, np.array([anchor.key])
-        node, tables = table.histories[0 if anchor.as_new else table.index.find(key)[0]], self.taste.tables
+        node, tables = table.histories[table.index.find(key)[0]], self.taste.tables
         self.has_events = bool(node["count"])
         role, gap = AS_SOURCE if anchor.is_source else AS_DESTINATION, int(self.taste.session_gap[0])
         keys, weights, in_session = _beside(table.histories, table.index.cells, node["key"], role, gap)
@@ -150,6 +156,6 @@ class Similarity:
         return np.column_stack([columns[name] for name in USUAL_WEIGHTS])
 
     def scores(self, keys: Array) -> Array:
-        is_learned = len(self.learned) and not self.anchor.is_source
-        weights = self.learned[int(not self.has_events)] if is_learned else list(USUAL_WEIGHTS.values())
-        return expit(self.inputs(keys) @ weights)
+        fixed = USUAL_WEIGHTS if self.has_events else NEWCOMER_WEIGHTS
+        is_learned = len(self.learned) and self.has_events and not self.anchor.is_source
+        return expit(self.inputs(keys) @ (self.learned if is_learned else list(fixed.values())))

@@ -16,22 +16,18 @@ PRIOR = 1.0  # how strongly the weights are drawn to the usual ones
 
 
 def similarity_weights(state: GraphState, trending: Trending, later: Events, session_gap: int) -> Array:
-    """For an item in events, and for one in none. They are learned from the baskets that come just after the state."""
+    """Learn them from the baskets that come just after the state."""
     order, bounds, _ = baskets_of(later, state.description.kinds, session_gap)
     items, basket_of = later.dst[order], np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     (lines,) = np.nonzero((np.diff(bounds)[basket_of] > 1) & (state.roles(items) > 0))
     lines, search = np.random.default_rng(0).permutation(lines)[:MOST_ANCHORS], state.search(trending, Scope())
 
-    def fitted(lines: Array, *, as_new: bool) -> Array:
-        inputs, are_mates = [], []
-        for line, basket in zip(lines, basket_of[lines], strict=True):
-            similarity = state.similarity(Anchor(int(items[line]), is_source=False, as_new=as_new), search)
-            inputs.append(similarity.inputs(keys := similarity.candidates()))
-            are_mates.append(is_among(keys, items[bounds[basket] : bounds[basket + 1]]))
-        return _logistic_weights(inputs, are_mates)
-
-    of_new = lines[: MOST_ANCHORS // 2 if state.description.attributes else 0]
-    return np.stack([fitted(lines, as_new=False), fitted(of_new, as_new=True)])
+    inputs, are_mates = [], []
+    for line, basket in zip(lines, basket_of[lines], strict=True):
+        similarity = state.similarity(Anchor(int(items[line]), is_source=False), search)
+        inputs.append(similarity.inputs(keys := similarity.candidates()))
+        are_mates.append(is_among(keys, items[bounds[basket] : bounds[basket + 1]]))
+    return _logistic_weights(inputs, are_mates)
 
 
 def _logistic_weights(inputs: list[Array], are_mates: list[Array]) -> Array:
