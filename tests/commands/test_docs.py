@@ -84,7 +84,7 @@ def test_the_tutorial(tmp_path):
     assert all(item["reasons"] for item in unseen["items"])
     assert [item["attributes"]["price"] <= 5 for item in cheap["items"]] == [True] * 5
     assert similar["items"][0]["node"] in bought and basket["items"][0]["dst"] in bought
-    assert 0 < chance["probability"] <= audience["items"][0]["score"]
+    assert 0 < chance["probability"] <= audience["items"][0]["score"] + 1e-6, "The two may be one pair, in float32."
     assert event["applied"] and stock["applied"] and new["applied"]
     assert "item:71053" not in [item["dst"] for item in in_stock["items"]]
     assert alike["cold"] == ["NEW-1"] and len(alike["items"]) == 5
