@@ -123,7 +123,9 @@ ABLATION_SOURCES = 3000
 def ablate(data: Path, seed: int, transfer: str, variant: str) -> dict[str, float]:
     """Pre-trains once, and fine-tunes that encoder on all and on 5% of the downstream events."""
     name, settings = TRANSFERS[transfer]
-    settings = {"seed": seed, "class_epochs": 0, "pretrain_epochs": 2} | settings | VARIANTS[variant]
+    settings = (
+        {"seed": seed, "class_epochs": 0, "pretrain_epochs": 2, "from_base": False} | settings | VARIANTS[variant]
+    )
     log, pretrained, results = read(data, name), None, {}
     lists = ListEvaluator(
         log.events, Split.of(log.events, PAPER_SHARES, Config.of(**settings)).test, 0, ABLATION_SOURCES

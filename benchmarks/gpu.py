@@ -33,7 +33,7 @@ def check(backbone: str, device: str) -> Iterator[dict[str, float]]:
     """Yields a result without `fused_cuda`, and then one with it."""
     events = skewed(20_000, 2000)
     data = Dataset(events, Labels.of_events(events, np.where(events.dst % 3 == 0, "a", "b").astype(object)))
-    settings = {"backbone": backbone, "pretrain_epochs": 2, "class_epochs": 1, "batch_size": 200}
+    settings = {"backbone": backbone, "pretrain_epochs": 2, "class_epochs": 1, "batch_size": 200, "from_base": False}
     ap_on_cpu = train(data, Config.of(**settings, device="cpu"), PAPER_SHARES).report["link"]["ap"]
     for fused in (False, True):
         trained = train(data, Config.of(**settings, device=device, fused_cuda=fused), PAPER_SHARES)

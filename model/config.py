@@ -71,6 +71,10 @@ class NetworkConfig(_Group):
     vector_dropout: float = setting(0.3, "Share of learned vectors hidden in training", 0, 1)
     eie: Literal["gru", "attn", "mean", "none"] = setting("gru", "How checkpoints are fused (Eq. 18)")
 
+    def differences_from(self, pretrained: Self) -> list[str]:
+        """The settings that keep a network of this shape from taking those weights."""
+        return [name for name in ENCODER_SETTINGS if getattr(self, name) != getattr(pretrained, name)]
+
     @property
     def parts(self) -> Backbone:
         """The backbone's parts, with any that the settings replace."""
@@ -85,6 +89,8 @@ class NetworkConfig(_Group):
 class PretrainConfig(_Group):
     """Pre-training, with its contrasts and checkpoints."""
 
+    from_base: bool = setting(True, "Start from the base model's weights, if the network has their shape")
+    base_only: bool = setting(False, "Only fit the base model to the log, with no gradient step")
     pretrain_epochs: int = setting(6, "Passes over the pre-training events; 0 skips pre-training", 0, 1000)
     learning_rate: float = setting(4e-3, "Peak of the one-cycle schedule in pre-training", 1e-6, 1)
     temporal_contrast: bool = setting(True, "Use Eq. 11")
@@ -264,5 +270,6 @@ class Config(_Group):
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
+    "base": {"base_only": True},
     "paper": {"traces": False, "vectors": 0, "label_state": "before", "label_span": "finetune"},
 }

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from model.state.table import as_bytes, record_type
 from model.tasks.classes.trees import Trees
 from model.taste.fitted import Taste
 from model.upgrade import MODEL_FORMAT, SNAPSHOT_FORMAT, upgraded_model, upgraded_snapshot
+
+BASE_WEIGHTS = Path(__file__).parent / "base" / "weights.safetensors"
 
 # These begin the names of their arrays.
 TASTE, TREES, CONTENT = "taste.", "trees:{}.", "content."
@@ -71,6 +74,11 @@ def load_model(data: bytes) -> Predictor:
             predictor.classifier(task).trees = Trees(**trees)
     predictor.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     return predictor.eval()
+
+
+def load_base() -> Predictor:
+    """The weights that ship with the package. They know no log."""
+    return load_model(BASE_WEIGHTS.read_bytes())
 
 
 def describe_record(record: np.dtype[Any]) -> dict[str, Any]:

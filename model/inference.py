@@ -23,7 +23,7 @@ from model.config import MAX_WINDOW
 from model.content.contents import Contents
 from model.errors import NoLinksError, QueryError
 from model.events import NO_LABELS, NOTHING, Array, Dataset, Events, Labels
-from model.files import dump_records, load_model, load_records
+from model.files import dump_model, dump_records, load_model, load_records
 from model.notebook import read_described, read_events, read_nodes, read_time
 from model.predictor import Predictor
 from model.rows import Row
@@ -110,6 +110,10 @@ class GraphState:
     def load(cls, model: str | Path | bytes) -> Self:
         """Open a version's model.safetensors, by its path or its contents. Memory starts empty."""
         return cls(load_model(model if isinstance(model, bytes) else Path(model).read_bytes()).requires_grad_(False))
+
+    def dump_model(self) -> bytes:
+        """The file that `load` opens."""
+        return dump_model(self._predictor)
 
     def update(self, events: Dataset | Sequence[Row], waiting: Waiting | None = None) -> None:
         """Apply events and count their labels. Rows have the keys that POST /events takes, and each needs a time."""

@@ -154,7 +154,15 @@ class Speed(TypedDict):
     unused_gpu: NotRequired[str | None]
 
 
+class BaseFit(TypedDict):
+    """What the base model was fitted to."""
+
+    events: int
+    erasures: NotRequired[int]  # how often the log had been rewritten
+
+
 class Report(TypedDict):
+    base: NotRequired[BaseFit]  # If it is there, nothing was learned, and the figures are the base model's.
     link: NotRequired[LinkReport]
     recommend: NotRequired[RecommendReport]  # It needs a source with events both before the test part and in it.
     within: NotRequired[MeetingReport]

@@ -20,6 +20,8 @@ About = dict[str, Any]
 
 LATER_SETTINGS = {
     "labels_from": "",
+    "from_base": False,
+    "base_only": False,
     "ranker": True,
     "meeting_rates": True,
     "trees": True,

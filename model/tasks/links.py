@@ -11,6 +11,7 @@ from model.config import NetworkConfig
 from model.eie import EIE_WIDTH
 from model.inputs.layout import InputLayout
 from model.precision import join
+from model.state.view import View
 from model.tasks.embedding import Standardise, Task
 
 
@@ -57,3 +58,7 @@ class LinkTask(Task):
     def __init__(self, config: NetworkConfig, layout: InputLayout, features: int, known: int) -> None:
         super().__init__(config, len(layout.node_inputs), features, known)
         self.head = LinkHead(config, len(layout.pair_inputs))
+
+    def standardise_by(self, sample: View) -> None:
+        self.encoder.standardise.fit(sample.node_inputs)
+        self.head.standardise.fit(sample.pair_inputs)

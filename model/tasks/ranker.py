@@ -44,6 +44,19 @@ class Ranker(nn.Module):
         parts = [hidden, source.expand_as(candidates), candidates, view.ranker_inputs, logits[..., None]]
         return torch.cat(parts, dim=2)
 
+    @staticmethod
+    def input_names(layout: InputLayout) -> list[str]:
+        """The names of those that follow the link head's layer."""
+        of_nodes = [f"{name}.of_{node}" for node in ("source", "candidate") for name in layout.node_inputs]
+        return [*of_nodes, *layout.ranker_inputs, "logit"]
+
+    def scale_new_inputs(self, sample: Tensor) -> None:
+        """Fit the scaling of each input that it has yet to learn from. The others keep the one that they had."""
+        before, is_new = (self.standardise.shift, self.standardise.scale), ~self.linear.weight[0].bool()
+        self.standardise.fit(sample)
+        for fitted, old in zip((self.standardise.shift, self.standardise.scale), before, strict=True):
+            fitted.copy_(fitted.where(is_new, old))
+
     def forward(self, inputs: Tensor) -> Tensor:
         """Its own logits: [Q, C]."""
         head_logits, inputs = inputs[..., -1], self.standardise(inputs)

@@ -57,6 +57,7 @@ class Pretraining(LinkObjective[Pooled]):
     """The link loss, plus the temporal and the structural contrast."""
 
     stage = "pre-training"
+    link_loss = staticmethod(link_loss)
 
     def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
         super().__init__(predictor, events, targets)
@@ -72,7 +73,7 @@ class Pretraining(LinkObjective[Pooled]):
     def loss_of(self, view: View, loss_inputs: Pooled) -> Tensor:
         enhanced, nodes_a_query = self.predictor.links.enhanced(view), view.states.shape[1]
         sources = enhanced.embedding[::nodes_a_query]
-        return link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, loss_inputs)
+        return self.link_loss(self.predictor.link(view, enhanced)) + self.contrasts.loss(sources, loss_inputs)
 
     def end_epoch(self) -> None:
         """Algorithm 1 takes its checkpoints here."""

@@ -15,11 +15,12 @@ from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, checkpoints_
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.classes import ClassTraining
 from model.training.content import fit_encoder
-from model.training.pipeline import TrainedModel, as_rival
+from model.training.pipeline import as_rival
 from model.training.reporting import comparison_report, effort_report, task_reports
 from model.training.resuming import TrainingLog
 from model.training.start import without_task
 from model.training.task_choice import choose_tasks, why_unlearnable
+from model.training.trained import TrainedModel
 
 
 def train_one_task(
@@ -51,6 +52,8 @@ def train_one_task(
     classifier = ClassTraining(predictor, name, data, None, _checkpoints(predictor, data.events, callback))
     figures, comparison = classifier.fit_head(as_rival(serving, predictor, data), callback)
     tested = base_report["tasks"] | {name: figures}
+    # Any shared settings were for this run alone, and must not carry over to the next full training.
+    predictor.describe(config=base.config.with_task(name, config.tasks[name]))
     state = GraphState(predictor)
     state.update(log)
 
@@ -63,8 +66,6 @@ def train_one_task(
     report["retrained_task"] = name
     if serving:
         report["comparison"] = comparison_report(predictor, {name: comparison})
-    # Any shared settings were for this run alone, and must not carry over to the next full training.
-    predictor.describe(config=base.config.with_task(name, config.tasks[name]))
     return TrainedModel(predictor, None, state, report)
 
 

@@ -1,8 +1,8 @@
 """From a log to a tested model: pre-training, fine-tuning for links, and then each classifier."""
 
 import time
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from model.events import DEFAULT_TASK, NO_EVENTS, Array, Dataset, Events
 from model.inference import GraphState, Trending
 from model.pace import without_strays
 from model.predictor import Predictor
-from model.tasks.classes.examples import Examples, NothingToLearnError, SplitTimes, duration
+from model.tasks.classes.examples import NothingToLearnError, SplitTimes, duration
 from model.taste.fitted import Taste
+from model.training.base import fit_base, tested_base_version
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.classes import ClassTraining
 from model.training.content import fit_encoder
@@ -26,30 +27,15 @@ from model.training.ranking import train_ranker
 from model.training.reporting import comparison_report, effort_report, input_report, task_reports
 from model.training.resuming import TrainingLog
 from model.training.similar import similarity_weights
-from model.training.start import new_predictor
+from model.training.start import first_predictor
 from model.training.task_choice import choose_tasks, why_unlearnable
 from model.training.taste import fit_taste
+from model.training.trained import Tested, TrainedModel
 from model.training.trainer import Trainer
 from model.training.transfer import FinetuneSetup, set_up_finetuning
 from model.training.trust import choose_trust
 
 MIXED_SHARE = 0.002  # If fewer events than this come from a node that is also a destination, the log has two sides.
-
-
-class Tested(NamedTuple):
-    """Each classifier's test cases, and the log that they refer to."""
-
-    log: Dataset
-    cases: dict[str, Examples]
-
-
-@dataclass(frozen=True)
-class TrainedModel:
-    predictor: Predictor
-    pretrained: Predictor | None
-    state: GraphState  # after every event and label
-    report: dict[str, Any]  # in the shape of model.reports.Report
-    tested: Tested | None = None
 
 
 def train(
@@ -70,6 +56,12 @@ def train(
     began, callback = time.perf_counter(), callback or TrainingCallback()
     callback.on_progress(Progress("preparing"))
     log = log.in_time_order()
+    if config.pretrain.base_only:
+        if source is not None or needs_classifier:
+            raise TrainingError(
+                "the base preset learns nothing, so it takes no other model or log, and has no classifier"
+            )
+        return tested_base_version(log, config, shares)
     data = without_strays(log)
     config, tasks = choose_tasks(config, log.labels, serving.description if serving else None)
     if isinstance(source, Events):
@@ -88,7 +80,7 @@ def train(
 
     contents = Contents.of_history(fit_encoder(data, split.visible_of(events), config), data.described)
     if no_links:
-        setup = FinetuneSetup(new_predictor(config, split.visible_of(events), contents), split.finetune)
+        setup = FinetuneSetup(first_predictor(config, split.visible_of(events), contents), split.finetune)
     else:
         setup = set_up_finetuning(events, split, config, source, contents, callback)
     predictor = setup.predictor
@@ -149,6 +141,8 @@ def as_rival(serving: Predictor | None, predictor: Predictor, data: Dataset) -> 
     """A copy of the serving model, on the same device and with the same attributes to read."""
     if not serving:
         return None
+    if serving.config.pretrain.base_only:  # It would soon have been fitted to this log anyway.
+        return fit_base(data, serving.config, serving).to(predictor.device)
     rival = serving.copy().to(predictor.device)
     rival.contents = Contents.of_history(serving.contents.encoder, data.described)
     return rival

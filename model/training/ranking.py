@@ -17,6 +17,7 @@ from model.training.taste import fit_taste
 from model.training.trainer import Objective, Step, Trainer
 from model.uploads import upload
 
+EVENTS_A_LIST, FEWEST_LISTS, MOST_LISTS = 10, 600, 24_000
 EPOCHS, RATE, LISTS_A_STEP = 2, 4e-3, 32
 FEWEST_STEPS, MOST_EPOCHS = 300, 6  # A small log gets more epochs, and one with attributes one more.
 SCORE_WEIGHT = 0.2  # of the loss that keeps a score's meaning, beside the two that order lists
@@ -59,18 +60,24 @@ class Ranking(Objective[RankingLists]):
         return ranking_loss(self.ranker(batch.inputs.float()).float(), batch)
 
 
+def fit_ranker(predictor: Predictor, lists: RankingLists, epochs: int, callback: TrainingCallback) -> Ranker:
+    ranker = predictor.ranker
+    assert ranker
+    ranker.scale_new_inputs(lists.inputs[:: 1 + len(lists.inputs) // SCALING_LISTS].to(predictor.device).float())
+    Trainer(predictor, Ranking(ranker, lists), ranker.parameters(), epochs, RATE, callback).fit()
+    return ranker
+
+
 def train_ranker(predictor: Predictor, events: Events, targets: Array, pool: Array, callback: TrainingCallback) -> None:
     """Learn from the `targets` among the events, and leave the model with taste fitted to them all."""
-    ranker = predictor.ranker
     targets = targets[events.time[targets] > events.time[0]]  # Taste needs earlier events to be fitted to.
-    if not ranker or not len(targets):
+    if not predictor.ranker or not len(targets):
         return
-    lists = ListMaker(predictor, events, targets, pool).make(callback)
-    sample = lists.inputs[:: 1 + len(lists.inputs) // SCALING_LISTS]
-    ranker.standardise.fit(sample.to(predictor.device).float())
+    count = min(max(len(events) // EVENTS_A_LIST, FEWEST_LISTS), MOST_LISTS)
+    lists = ListMaker(predictor, events, targets, pool, count).make(callback)
     usual = EPOCHS + bool(predictor.description.attributes)
     epochs = max(usual, min(math.ceil(FEWEST_STEPS * LISTS_A_STEP / len(lists.inputs)), MOST_EPOCHS))
-    Trainer(predictor, Ranking(ranker, lists), ranker.parameters(), epochs, RATE, callback).fit()
-    del lists, sample
+    fit_ranker(predictor, lists, epochs, callback)
+    del lists
 
     predictor.taste = fit_taste(events, predictor.description.kinds, predictor.contents)

@@ -52,9 +52,9 @@ class RankingLists(NamedTuple):
 
 
 class ListMaker:
-    """Walks the log once, under frozen weights. `pool` has the keys that random negatives are drawn from."""
+    """Walks the log once, under frozen weights. It makes about `count` lists, with random negatives from `pool`."""
 
-    def __init__(self, predictor: Predictor, events: Events, targets: Array, pool: Array) -> None:
+    def __init__(self, predictor: Predictor, events: Events, targets: Array, pool: Array, count: int) -> None:
         self.predictor, self.events, self.pool = predictor, events, pool
         self.random = np.random.default_rng(predictor.config.trainer.seed)
         self.kinds = kinds = predictor.description.kinds
@@ -66,7 +66,7 @@ class ListMaker:
         self.sent, self.wanted = BySource(events), {mask: BySource(events, own) for mask, own in by_mask.items()}
         described = predictor.contents.rows(pool, int(events.time[-1])) > 0
         self.withheld = pool[is_withheld(pool) & described]
-        self.requests = draw_requests(events, by_mask, kinds.target_mask, self.withheld, self.random)
+        self.requests = draw_requests(events, by_mask, kinds.target_mask, self.withheld, count, self.random)
         self.state = GraphState(predictor)
 
     def make(self, callback: TrainingCallback) -> RankingLists:

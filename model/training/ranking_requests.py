@@ -7,7 +7,6 @@ import numpy as np
 
 from model.events import NOTHING, Array, Events
 
-EVENTS_A_LIST, FEWEST_LISTS, MOST_LISTS = 10, 600, 24_000
 EARLY_SHARE = 0.4  # of lists that are asked for some time before their source acts, as an export's are
 # These shares of the other lists for a basket are asked when some of it has come, as a session's are.
 MIDWAY_SHARE, VISITOR_SHARE = 0.15, 0.15
@@ -33,10 +32,14 @@ class Requests(NamedTuple):
 
 
 def draw_requests(
-    events: Events, by_mask: dict[int, Array], target_mask: int, withheld: Array, random: np.random.Generator
+    events: Events,
+    by_mask: dict[int, Array],
+    target_mask: int,
+    withheld: Array,
+    count: int,
+    random: np.random.Generator,
 ) -> Requests:
     """`by_mask` has the targets of each mask of kinds that can be asked about. Rare kinds get more than their share."""
-    count = min(max(len(events) // EVENTS_A_LIST, FEWEST_LISTS), MOST_LISTS)
     weights = {mask: len(targets) ** 0.5 for mask, targets in by_mask.items()}
     shares = {mask: (1 - TARGET_SHARE) * weight / sum(weights.values()) for mask, weight in weights.items()}
     shares[target_mask if target_mask in shares else min(shares)] += TARGET_SHARE

@@ -1,14 +1,12 @@
 """The model that training starts from: a new one, a pre-trained one moved onto another log, or a serving one."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from model.clock import Clock
-from model.config import ENCODER_SETTINGS, Config
+from model.config import Config
 from model.content.contents import NO_CONTENTS, Contents
 from model.description import ModelDescription
 from model.devices import pick_device
@@ -16,38 +14,49 @@ from model.errors import TrainingError
 from model.evaluation.negatives import other_destinations
 from model.events import Events
 from model.features import FeatureEncoder
+from model.files import load_base
 from model.inputs.layout import shared_blocks
 from model.kinds import Kinds
 from model.predictor import Predictor
 from model.state.reading import VECTOR_AFTER
 from model.state.replay import replay
 from model.state.view import View
+from model.times import EARLIEST
+from model.training.adoption import copy_part, copy_weights
+from model.training.log_profile import set_to_log
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
 DESTINATION_SAMPLE = 10_000  # Keys are hashes, so the lowest are a random sample.
 
 
-def _blank(
-    config: Config, events: Events, clock: Clock, kinds: Kinds, contents: Contents, blocks: list[str]
-) -> Predictor:
-    """A model of these events, with random weights."""
-    description = ModelDescription(
+def first_description(
+    config: Config, clock: Clock, features: FeatureEncoder, kinds: Kinds, contents: Contents, blocks: list[str]
+) -> ModelDescription:
+    """That of a model which has learned nothing from its log yet."""
+    return ModelDescription(
         config=config,
         clock=clock,
-        features=FeatureEncoder.fit(events),
+        features=features,
         kinds=kinds,
         attributes=contents.encoder.attributes,
         longest_window=0,
         blocks=blocks,
         bipartite=False,
-        trained_through=int(events.time[0]),
+        trained_through=EARLIEST,
         sides=[],
         two_sided=None,
         no_links="",
         tasks={},
         untrained_tasks={},
     )
+
+
+def _blank(
+    config: Config, events: Events, clock: Clock, kinds: Kinds, contents: Contents, blocks: list[str]
+) -> Predictor:
+    """A model of these events, with random weights."""
+    description = first_description(config, clock, FeatureEncoder.fit(events), kinds, contents, blocks)
     nodes, counts = np.unique(events.ends, return_counts=True)
     vectors = min(config.network.vectors, int((counts >= VECTOR_AFTER).sum()))
     nodes, destinations = nodes[np.argsort(-counts, kind="stable")], np.unique(events.dst)[:DESTINATION_SAMPLE]
@@ -62,36 +71,34 @@ def new_predictor(config: Config, events: Events, contents: Contents = NO_CONTEN
     blocks = shared_blocks(config, kinds, contents.encoder.attributes)
     predictor = _blank(config, events, Clock.fit(events, config.network.interval), kinds, contents, blocks)
     if config.network.traces:
-        _standardise_inputs(predictor, events[-SCALING_EVENTS:])
+        _standardise_inputs(predictor, events)
     return predictor.eval().to(pick_device(config))
 
 
 def _standardise_inputs(predictor: Predictor, events: Events) -> None:
-    """Fit the link task's scaling on a sample of true and false links."""
-    table = predictor.table()
+    predictor.links.standardise_by(sample_view(predictor, events[-SCALING_EVENTS:], SCALING_QUERIES))
+
+
+def sample_view(predictor: Predictor, events: Events, count: int) -> View:
+    """What the model is shown of about so many true links, each with a false one."""
+    table, sampled = predictor.table(), slice(None, None, len(events) // count + 1)
     stream = table.stream(events)
-    sample = stream.cut(slice(None, None, len(events) // SCALING_QUERIES + 1))
+    sample = stream.cut(sampled)
     pool, random = np.union1d(stream.ends[:, 1], [0]), np.random.default_rng(predictor.config.trainer.seed)
     nodes = np.hstack([sample.ends, other_destinations(pool, sample.ends[:, 1], 1, random)])
     kinds = predictor.description.kinds
-    masks = kinds.asked_about(kinds.codes(events)[:: len(events) // SCALING_QUERIES + 1], random)
-    view = View.join(list(replay(table, stream, stream.queries_before(nodes, sample.time, masks))))
-    predictor.links.encoder.standardise.fit(view.node_inputs)
-    predictor.links.head.standardise.fit(view.pair_inputs)
+    masks = kinds.asked_about(kinds.codes(events)[sampled], random)
+    return View.join(list(replay(table, stream, stream.queries_before(nodes, sample.time, masks))))
 
 
 def shares_nodes(pretrained: Predictor, events: Events) -> bool:
     return bool(pretrained.known.find(events.ends).any())
 
 
-@torch.no_grad()
 def adopt(pretrained: Predictor, config: Config, events: Events, contents: Contents) -> Predictor:
-    """A model of these events, with a pre-trained model's memory, link encoder and link head.
-
-    Feature columns and nodes that both know keep their weights. A new feature or input starts at zero weight.
-    """
+    """A model of these events, with a pre-trained model's weights."""
     ours, theirs = config.network, pretrained.config.network
-    if changed := [name for name in ENCODER_SETTINGS if getattr(ours, name) != getattr(theirs, name)]:
+    if changed := ours.differences_from(theirs):
         raise TrainingError(f"fine-tuning cannot change {', '.join(changed)} of a pre-trained model: train in full")
     clock, old = Clock.fit(events, ours.interval), pretrained.description
     if shares_nodes(pretrained, events):  # The weights have learned this graph's time scales, so those stay.
@@ -103,49 +110,16 @@ def adopt(pretrained: Predictor, config: Config, events: Events, contents: Conte
     blocks = list(dict.fromkeys([*kept, *shared_blocks(config, kinds, contents.encoder.attributes)]))
     predictor = _blank(config, events, clock, kinds, contents, blocks)
     if set(predictor.layout.names_before_ranking()) - set(kept) and ours.traces:
-        _standardise_inputs(predictor, events[-SCALING_EVENTS:])
-
-    def by_feature(weights: Tensor) -> Tensor:
-        blank = torch.zeros(len(predictor.description.event_columns), weights.shape[1])
-        return _by_name(weights, old.event_columns, predictor.description.event_columns, blank)
-
-    def by_input(
-        theirs: nn.Module, ours: nn.Module, layer: str, before: Sequence[str], now: Sequence[str]
-    ) -> dict[str, Tensor]:
-        """The scaling of some named inputs, and the weights of the layer whose last columns read them."""
-        before, (old_parts, parts) = (
-            [name if name.partition(".")[0] in kept else "" for name in before],
-            (theirs.state_dict(), ours.state_dict()),
-        )
-        others, weights = old_parts[layer].cpu().split([old_parts[layer].shape[1] - len(before), len(before)], dim=1)
-        moved = _by_name(weights.T, before, now, torch.zeros(len(now), len(weights))).T
-        scaling = {
-            name: _by_name(old_parts[name], before, now, parts[name])
-            for name in ("standardise.shift", "standardise.scale")
-        }
-        return scaling | {layer: torch.cat([others, moved], dim=1)}
-
-    old_vectors = pretrained.memory.vectors
-    rows = np.append(0, pretrained.known.find(predictor.nodes.numpy()[: len(predictor.memory.vectors) - 1]))
-    vectors = old_vectors.cpu()[np.where(rows < len(old_vectors), rows, 0)]
-    _copy(pretrained.memory, predictor.memory, features=by_feature(pretrained.memory.features), vectors=vectors)
-    encoders, heads = (pretrained.links.encoder, predictor.links.encoder), (pretrained.links.head, predictor.links.head)
-    of_encoder, of_head, before, now = {}, {}, pretrained.layout, predictor.layout
-    if ours.traces:
-        of_encoder = by_input(*encoders, "inputs.weight", list(before.node_inputs), list(now.node_inputs))
-        of_encoder["features"] = by_feature(pretrained.links.encoder.features)
-        of_head = by_input(*heads, "mlp.0.weight", list(before.pair_inputs), list(now.pair_inputs))
-    _copy(*encoders, **of_encoder)
-    _copy(*heads, **of_head)
+        _standardise_inputs(predictor, events)
+    copy_weights(pretrained, predictor, forgotten=() if has_same_kinds else ("kinds", "kind_taste"))
     return predictor.eval().to(pick_device(config))
 
 
-def _by_name(rows: Tensor, before: Sequence[str], now: Sequence[str], others: Tensor) -> Tensor:
-    """Rows that have these names before, in the order of their names now. A new name gets its row of `others`."""
-    row_of, moved = dict(zip(before, rows.cpu(), strict=True)), others.clone()
-    for at, name in enumerate(now):
-        moved[at] = row_of.get(name, moved[at])
-    return moved
+def first_predictor(config: Config, events: Events, contents: Contents = NO_CONTENTS) -> Predictor:
+    """It has the base model's weights where the settings allow that, and otherwise random ones."""
+    if config.pretrain.from_base and not config.network.differences_from((base := load_base()).config.network):
+        return adopt(set_to_log(base, events), config, events, contents)
+    return new_predictor(config, events, contents)
 
 
 def without_task(serving: Predictor, config: Config, name: str, contents: Contents) -> Predictor:
@@ -162,18 +136,14 @@ def without_task(serving: Predictor, config: Config, name: str, contents: Conten
     nodes, destinations = serving.nodes.cpu().numpy(), serving.destinations.cpu().numpy()
     predictor = Predictor(description, nodes, destinations, len(serving.memory.vectors) - 1, contents.encoder)
     predictor.contents, predictor.similarity_weights = contents, serving.similarity_weights
-    _copy(serving.memory, predictor.memory)
-    _copy(serving.links, predictor.links)
+    copy_part(serving.memory, predictor.memory)
+    copy_part(serving.links, predictor.links)
     if serving.ranker and predictor.ranker:
-        _copy(serving.ranker, predictor.ranker)
+        copy_part(serving.ranker, predictor.ranker)
         predictor.taste = serving.taste
     if serving.meetings and predictor.meetings:
-        _copy(serving.meetings, predictor.meetings)
+        copy_part(serving.meetings, predictor.meetings)
     for task in kept:
-        _copy(serving.classifier(task), predictor.classifier(task))
+        copy_part(serving.classifier(task), predictor.classifier(task))
         predictor.classifier(task).trees = serving.classifier(task).trees
     return predictor.eval().to(pick_device(config))
-
-
-def _copy(source: nn.Module, target: nn.Module, /, **replaced: Tensor) -> None:
-    target.load_state_dict(source.state_dict() | replaced)

@@ -7,13 +7,14 @@ that.
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from model.backbone.memory import Memory
 from model.config import MAX_WINDOW
 from model.events import Events
 from model.predictor import Predictor
@@ -35,6 +36,13 @@ class Batch[LossInputs](NamedTuple):
     view: View
     last_steps: list[Tensor]  # the inputs of the step that made each state in the view
     loss_inputs: LossInputs
+
+
+def one_step_ahead[T](memory: Memory, make: Callable[[Memory], Iterator[T]]) -> Iterator[T]:
+    """Make batches while the optimiser works, and so under a copy of the weights that is one step old."""
+    lagging = copy.deepcopy(memory).eval()
+    old, new = ([part.detach() for part in each.parameters()] for each in (lagging, memory))
+    return prefetched(make(lagging), lambda: torch._foreach_copy_(old, new))
 
 
 class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
@@ -76,11 +84,11 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
         apply(self.table, self.stream.cut(slice(self.start)))
 
     def steps(self, random: np.random.Generator) -> Iterator[Step[Batch[LossInputs]]]:
-        # Batches are made one step ahead of the optimiser, and so under a copy of the weights that is one step old.
-        lagging = copy.deepcopy(self.predictor.memory).eval()
-        self.table.dynamics = self.table.dynamics._replace(memory=lagging)
-        old, new = ([part.detach() for part in each.parameters()] for each in (lagging, self.predictor.memory))
+        return one_step_ahead(self.predictor.memory, lambda lagging: self.batches(lagging, random))
 
+    def batches(self, memory: Memory, random: np.random.Generator) -> Iterator[Step[Batch[LossInputs]]]:
+        """The steps of one epoch, with states that these weights make."""
+        self.table.dynamics = self.table.dynamics._replace(memory=memory)
         queries = self.queries(random)
         queries = queries._replace(after=queries.after - self.start)
         events = self.stream.cut(slice(self.start, None), self.stream.label_changes)
@@ -93,7 +101,7 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
 
         drawn = in_lanes([draw] * lane_count(self.predictor.device), parts)
         sweeps = zip(parts, drawn, sweep_windows(self.table, events, mine), strict=True)
-        return prefetched(self._advance(sweeps), lambda: torch._foreach_copy_(old, new))
+        return self._advance(sweeps)
 
     def _advance(self, sweeps: Iterator[tuple[Window, Any, Swept]]) -> Iterator[Step[Batch[LossInputs]]]:
         last_steps = LastSteps(len(self.table.states))

@@ -14,7 +14,7 @@ from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, checkpoints_
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.links import Pretraining
 from model.training.resuming import TrainingLog
-from model.training.start import adopt, new_predictor, shares_nodes
+from model.training.start import adopt, first_predictor, shares_nodes
 from model.training.trainer import Trainer
 
 
@@ -42,7 +42,7 @@ def set_up_finetuning(
     if not len(split.finetune):
         raise TrainingError("no event is left for fine-tuning: give it a larger share of the split")
     if not config.pretrain.pretrain_epochs and not isinstance(source, Predictor):
-        return FinetuneSetup(new_predictor(config, visible, contents), split.finetune)
+        return FinetuneSetup(first_predictor(config, visible, contents), split.finetune)
 
     downstream = in_field(events, config.data.finetune_field)
     upstream = source if isinstance(source, Events) else _upstream(events, split, config, downstream)
@@ -65,9 +65,9 @@ def set_up_finetuning(
         since = events.time[config.data.is_recent(events.time)][0] if source is None else None
         learned_from = _pretraining_targets(upstream, since)
         pretrained = (
-            new_predictor(config, visible, contents)
+            first_predictor(config, visible, contents)
             if is_same_graph
-            else new_predictor(_for_any_kind(config), upstream)
+            else first_predictor(_for_any_kind(config), upstream)
         )
         log, by_epoch = _pretrain(pretrained, upstream, learned_from, callback)
         predictor = pretrained.copy() if is_same_graph else adopt(pretrained, config, visible, contents)

@@ -158,7 +158,7 @@ def test_one_destination_gives_a_churn_model_and_no_links():
 
 
 def test_a_loss_that_is_not_a_number_stops_training(monkeypatch):
-    monkeypatch.setattr("model.training.links.link_loss", lambda logits: logits.sum() * float("nan"))
+    monkeypatch.setattr("model.training.links.Pretraining.link_loss", lambda _, logits: logits.sum() * float("nan"))
     with pytest.raises(TrainingError, match="loss became nan in pre-training: lower learning_rate"):
         run()
 
