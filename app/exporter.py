@@ -109,7 +109,7 @@ def _labels_to_export(connection: Connection, named: str | None) -> tuple[str, l
     if named is None:
         task = labelled[0] if len(labelled) == 1 else DEFAULT_TASK
     else:
-        task = versions.expected(connection, read_head(connection).version).label_task(named) or DEFAULT_TASK
+        task = versions.expected(connection, read_head(connection).trained_version).label_task(named) or DEFAULT_TASK
         if task not in labelled:
             raise InvalidError(f"--task: the log has no labels of {named!r}; `cpdg labels` lists the tasks that have")
     return task, [other for other in labelled if other != task]

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from sqlalchemy import Connection
 
+from app.base_keeper import base_status
 from app.errors import UnavailableError
 from app.events.times import iso
 from app.memory.accuracy import LiveAccuracy
@@ -15,7 +16,7 @@ from app.memory.lease import UpdaterLease
 from app.memory.state import ServingState
 from app.sql import jobs, leases, versions
 from app.sql.head import Head, read_head
-from app.status import LoopStatus, Status
+from app.status import BaseStatus, LoopStatus, Status
 from app.watching import records
 from app.watching.figures import task_watch
 from model.errors import CpdgError
@@ -61,6 +62,7 @@ class Stored:
     holder: dict[str, Any] = field(default_factory=dict)  # the summary of the process that holds the updater's lease
     trainer: dict[str, Any] | None = None
     watched: list[records.Stored] = field(default_factory=list)
+    base: BaseStatus | None = None
 
     @classmethod
     def read(cls, connection: Connection, model: str | None) -> Self:
@@ -72,6 +74,7 @@ class Stored:
             leases.holder_report(connection, leases.UPDATER) or {},
             jobs.trainer_report(connection),
             records.read_all(connection),
+            base_status(connection, model),
         )
 
 
@@ -132,6 +135,7 @@ class Health:
             "bipartite": head.bipartite,
             "no_dst": head.no_dst,
             "model": model,
+            "base": stored.base,
             "tasks": list(build.model.tasks) if build else [],
             "activated": head.version,
             "ready": not not_ready,

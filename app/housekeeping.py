@@ -8,7 +8,7 @@ from app.scratch import clear_abandoned
 from app.settings import Settings
 from app.sql import jobs, versions
 from app.sql.database import Database
-from app.sql.head import read_head
+from app.sql.head import BASE, is_base, read_head
 from app.storage import Storage
 from app.upgrade import upgrade_versions
 
@@ -52,6 +52,9 @@ def drop_unregistered(database: Database, storage: Storage) -> None:
     with database.frozen() as connection:
         kept = {version.version for version in versions.newest_first(connection)}
         publishing, last = jobs.count_by_state(connection).get("running", 0), read_head(connection).last_version
+    # The base model is fitted with no job, so a folder that is newer than the newest fit may still be being written.
+    newest_fit = 0 if publishing else max((int(name.removeprefix(BASE)) for name in kept if is_base(name)), default=0)
     for name in folders.keys() - kept:
-        if int(name[1:]) <= (last - 1 - publishing if publishing else last):
+        highest = newest_fit if is_base(name) else last - 1 - publishing if publishing else last
+        if int(name.removeprefix(BASE).removeprefix("v")) <= highest:
             storage.remove(folders[name])

@@ -135,7 +135,7 @@ class Overlap:
 
 def check_events(database: Database, head: Head, rows: Rows, shift: int, existing: Existing) -> Overlap:
     """Raise what storing the file would."""
-    if not head.events and not head.version and "features_json" not in rows.mapping.roles:
+    if not head.events and not head.trained_version and "features_json" not in rows.mapping.roles:
         return Overlap()
     matcher, overlap = Matcher(head, shift, by_id_only=existing == "append"), Overlap()
     example: Match | None = None
@@ -145,10 +145,10 @@ def check_events(database: Database, head: Head, rows: Rows, shift: int, existin
         with database.read(BULK) as connection:
             found = matcher.match(connection, chunk)
             changes = [*found.new, *(match.event for match in found.differing)]
-            if head.version and not rows.options.skip_bad_rows:
+            if head.trained_version and not rows.options.skip_bad_rows:
                 _check_features(Intake(connection, head, changes, EVENT_ROLES), rows, changes)
             if existing == "replace":
-                expected = versions.expected(connection, head.version)
+                expected = versions.expected(connection, head.trained_version)
                 for match in found.differing:
                     label_after(match, expected, match.event.get("label"))
         first_change = min([first_change, *(event["time"] or 0 for event in changes)])

@@ -6,10 +6,12 @@ import numpy as np
 
 from app.errors import InvalidError
 from app.events.files.reader import Rows
-from app.events.times import TOLERANCE, iso, now
+from app.events.times import TOLERANCE, now
 from app.sql.allowed_times import AllowedTimes
+from app.sql.head import Head
+from app.sql.trial_events import MOST_TRIAL_EVENTS
 from model.events import DAY, NOTHING, Array
-from model.pace import LONGEST_PAUSE, bulk
+from model.pace import LONGEST_PAUSE, bulk, longest_pause
 
 
 def choose_shift(files: Sequence[Rows], earlier: int, *, shift_to_now: bool) -> int:
@@ -29,12 +31,27 @@ def choose_shift(files: Sequence[Rows], earlier: int, *, shift_to_now: bool) -> 
     return earlier * shift_to_now
 
 
+def _times(files: Sequence[Rows]) -> Array:
+    return np.concatenate([NOTHING, *(rows.column("time") for rows in files)])
+
+
+def has_trial_events(head: Head, files: Sequence[Rows]) -> bool:
+    """Whether the log has only a few events, and fewer than these files, and nothing has been trained on it."""
+    is_small = 0 < head.events <= min(MOST_TRIAL_EVENTS, sum(rows.count for rows in files) - 1)
+    return is_small and not head.last_version
+
+
+def trial_limits(files: Sequence[Rows], shift: int) -> tuple[int, int]:
+    """The time after which an event would be a leap for these files, and that of their newest."""
+    times = np.sort(_times(files)) + shift
+    return int(times[-1]) + longest_pause(times), int(times[-1])
+
+
 def refuse_outliers(files: Sequence[Rows], allowed: AllowedTimes | None) -> None:
     """Make rows unusable whose times lie far outside the rest. Without `allowed`, the files are judged alone."""
-    times = np.concatenate([NOTHING, *(rows.column("time") for rows in files)])
-    if not len(times):
+    if not len(times := _times(files)):
         return
-    if allowed and allowed.head.version and allowed.head.events:
+    if allowed and allowed.head.trained_version and allowed.head.events:
         earliest, latest = allowed.bounds(times)
     else:
         earliest, latest = _bulk_with(times, allowed.sample if allowed and allowed.head.events else NOTHING)
@@ -50,12 +67,7 @@ def refuse_outliers(files: Sequence[Rows], allowed: AllowedTimes | None) -> None
 
 
 def _bulk_with(times: Array, stored: Array) -> tuple[int, int]:
-    """Until a version serves, a file may bring any range of time, as long as it leaves no few events far outside."""
+    """Until a trained version serves, a file may bring any range of time, but no few rows far outside the rest."""
     together = np.sort(np.append(times, stored))
     kept = together[bulk(together, LONGEST_PAUSE)]
-    if len(stored) and stored[-1] > kept[-1] and stored[0] > kept[-1]:
-        raise InvalidError(
-            f"these events end at {iso(int(kept[-1]))}, long before the few that the log has, which would age every "
-            "node. Add --shift-to-now, or remove those first (`cpdg events`, `cpdg delete-event`), or add --allow-gap"
-        )
     return int(kept[0]), int(kept[-1])

@@ -25,19 +25,19 @@ from app.import_checks import (
     check_names,
     check_overlaps,
 )
-from app.import_times import choose_shift, refuse_outliers
+from app.import_times import choose_shift, has_trial_events, refuse_outliers, trial_limits
 from app.settings import Settings
-from app.sql import catalogue, claims, imports, vocabulary
+from app.sql import catalogue, claims, imports, trial_events, vocabulary
 from app.sql.allowed_times import AllowedTimes
 from app.sql.append import Batch, Receipt, append_events, id_taken
 from app.sql.database import BULK, LONG, Database
 from app.sql.describing import append_nodes
-from app.sql.erasure import reshape
-from app.sql.head import Head, lock_head, read_head
+from app.sql.head import Head, change_head, lock_head, read_head
 from app.sql.labels import append_labels
 from app.sql.long_reads import Show
 from app.sql.matching import Matcher
 from app.sql.replacing import replace_events
+from app.sql.reshaping import reshape, why_fixed
 from app.sql.spelling import stored_as_written
 from model.events import DAY
 
@@ -65,7 +65,10 @@ class Importer:
             head = self._head()
             options = replace(self.options, no_dst=self.options.no_dst or head.no_dst)
             if options.no_dst and not head.no_dst and head.events:
-                raise InvalidError("--no-dst: this log's events have destinations; use another data folder")
+                raise InvalidError(
+                    "--no-dst: this log's events have destinations. Erase any trial events, which `cpdg events` lists, "
+                    "or use another data folder"
+                )
             event_files = [self._open(stack, head, path, options, "events") for path in files]
             opened = list(event_files)
             other_options = options.beside_events() if files else options
@@ -80,7 +83,8 @@ class Importer:
 
             with self.database.read() as connection:
                 is_open = head.bipartite is None or (files and not head.events and not catalogue.has_any(connection))
-            head.bipartite = self.settings.bipartite if is_open else head.bipartite
+                wanted = None if is_open else self._new_shape(connection, head, opened)
+            head.bipartite = self.settings.bipartite if is_open else head.bipartite if wanted is None else wanted
             head.no_dst = options.no_dst
             shift = self._place_in_time(head, event_files, opened)
             for rows in event_files:
@@ -91,6 +95,8 @@ class Importer:
             overlaps = self._check(head, event_files, opened, shift)
 
             about = {"bipartite": head.bipartite, "dry_run": self.dry_run, "shifted_by_days": round(shift / DAY, 3)}
+            if not self.dry_run:
+                about |= self._fit_earlier_events(head, event_files, shift)
             summaries = []
             for rows in opened:
                 summary, overlap = rows.summary() | about, overlaps.get(rows, Overlap())
@@ -102,6 +108,25 @@ class Importer:
                     summary |= {"matched": overlap.matched, "differing": overlap.differing}
                 summaries.append(summary)
             return summaries
+
+    def _new_shape(self, connection: Connection, head: Head, opened: list[Rows]) -> bool | None:
+        """Whether the log is to become bipartite or cease to be. Column names overrule only a few trial events."""
+        if why_fixed(connection) or head.no_dst:
+            return None
+        is_trial = head.events <= trial_events.MOST_TRIAL_EVENTS and not imports.listed(connection)
+        if self.options.bipartite is None and is_trial and self.settings.bipartite is None:
+            return any(rows.names_two_kinds() for rows in opened) or None
+        return self.options.bipartite
+
+    def _fit_earlier_events(self, head: Head, event_files: list[Rows], shift: int) -> dict[str, int]:
+        """Give them this import's kinds of node, and move any trial events back to its end. Returns their counts."""
+        with self.database.write(LONG) as connection:
+            changed = {}
+            if head.bipartite is not None and lock_head(connection).bipartite is not None:
+                changed["reshaped"] = reshape(connection, bipartite=head.bipartite)
+            if not self.allow_gap and has_trial_events(lock_head(connection), event_files):
+                changed["moved_back"] = trial_events.move_back(connection, *trial_limits(event_files, shift))
+        return {name: count for name, count in changed.items() if count}
 
     def _head(self, like: Head | None = None) -> Head:
         """The log's head as it is now, with the shape that this import gives the log."""
@@ -126,7 +151,8 @@ class Importer:
             choose_shift(opened, earlier, shift_to_now=False)  # It refuses a file that needs the earlier shift.
         if not self.allow_gap:
             with self.database.read() as connection:
-                refuse_outliers(event_files, None if self.shift_to_now else AllowedTimes(connection, head))
+                is_judged_alone = self.shift_to_now or has_trial_events(head, event_files)
+                refuse_outliers(event_files, None if is_judged_alone else AllowedTimes(connection, head))
         if not self.dry_run:
             for rows in opened:
                 rows.require_usable()
@@ -224,8 +250,8 @@ class Importer:
             return record.id, done, Receipt(duplicates=done - overlap.erased, erased=overlap.erased)
 
     def _store_events(self, matcher: Matcher, number: int, connection: Connection, chunk: Any) -> Receipt:
-        if not (head := lock_head(connection)).events:
-            reshape(connection, head, bipartite=bool(matcher.head.bipartite), no_dst=matcher.head.no_dst)
+        if not lock_head(connection).events:
+            change_head(connection, no_dst=matcher.head.no_dst)
         new, same, differing, erased = matcher.match(connection, chunk)
         batch = Batch(new, atomic=False, allow_gap=True, imported=number)  # The whole file's times were judged at once.
         (receipt,) = append_events(connection, [batch], matcher.head.bipartite)

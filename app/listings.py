@@ -133,7 +133,7 @@ def show_events(connection: Connection, node: str | None, oldest: bool, count: i
 def count_labels(connection: Connection, task: str | None) -> LabelCounts:
     by_task = standing.count_by_task(connection)
     if task is not None:
-        source = versions.expected(connection, read_head(connection).version).label_task(task) or DEFAULT_TASK
+        source = versions.expected(connection, read_head(connection).trained_version).label_task(task) or DEFAULT_TASK
         by_task = {task: by_task.get(source, Counter())}
     together = sum(by_task.values(), Counter[str]())
     tasks = {name: dict(counts.most_common()) for name, counts in by_task.items()}

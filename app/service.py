@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import gc
+import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
 
+from app.base_keeper import BaseKeeper
 from app.garbage import collect_rarely
 from app.health import Health
 from app.housekeeping import open_database
@@ -27,6 +29,7 @@ from app.serving.trends import Trend
 from app.settings import Settings
 
 THREADS = 24
+FIRST_FIT_SECONDS = 120  # A machine's first start spends most of a minute compiling.
 SLOWEST_REPLAY = 2000  # events a second, from which a rebuild's time limit follows
 
 
@@ -61,11 +64,20 @@ class Service:
             Loop(watched("load"), rebuilder.load_coming_version, pause=0.2, limit=lambda: 300),
             Loop(watched("catalogue"), rebuilder.follow_catalogue, pause=0.2, limit=lambda: 300),
             Loop(watched("rebuild"), rebuilder.rebuild_if_needed, pause=0.05, limit=replay_limit),
+            Loop(watched("base"), BaseKeeper(state, lease).refit_if_due, pause=0.2, limit=replay_limit),
             Loop(watched("snapshot"), partial(upkeep.renew_snapshot, state, lease), pause=2, limit=replay_limit),
             Loop(watched("scrub"), partial(upkeep.finish_erasures, state), pause=1, limit=replay_limit),
             Loop(watched("watch"), self.updater.watcher.run_once, pause=1, limit=lambda: 600),
             Loop(Failures("health"), self.health.watch, pause=0.5, limit=lambda: 30),
         ]
+
+    async def _await_first_fit(self) -> None:
+        """With an empty log, listen only once the base model answers, so that the very first query gets no 503."""
+        state, deadline = self.state, time.monotonic() + FIRST_FIT_SECONDS
+        while state.head.wants_base and not (state.head.events or state.build or state.problems.first):
+            if time.monotonic() > deadline:
+                return
+            await asyncio.sleep(0.02)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -74,6 +86,7 @@ class Service:
         loops = self._loops()
         tasks = [asyncio.create_task(loop.run()) for loop in loops]
         try:
+            await self._await_first_fit()
             yield
         finally:
             for loop, task in zip(loops, tasks, strict=True):

@@ -39,6 +39,11 @@ class TaskWatch(Rates):
     history: list[PeriodFigures]
 
 
+class BaseStatus(TypedDict):
+    reason: str  # why no trained version serves
+    events: int | None  # that its clock and taste were fitted to
+
+
 class Status(TypedDict):
     events: int
     labels: int
@@ -52,6 +57,7 @@ class Status(TypedDict):
     bipartite: bool | None
     no_dst: bool
     model: str | None
+    base: BaseStatus | None  # It is there while the base model serves.
     tasks: list[str]  # the classifiers that it has
     activated: str | None
     ready: bool

@@ -123,7 +123,7 @@ class Storage:
             raise DamagedError(f"{error}. Put it back from a backup, or {remedy}") from None
 
     def version_folders(self) -> dict[str, UPath]:
-        return {folder.name: folder for folder in self.children(self.root) if re.fullmatch(r"v\d+", folder.name)}
+        return {folder.name: folder for folder in self.children(self.root) if re.fullmatch(r"(v|base)\d+", folder.name)}
 
     def job_folder(self, number: int) -> UPath:
         return self.root / "jobs" / str(number)

@@ -10,7 +10,7 @@ from app.errors import ConflictError, InvalidError
 from app.events.schema import Id, TaskName
 from app.events.values import near_miss
 from app.sql import jobs, versions
-from app.sql.head import read_head
+from app.sql.head import is_base
 from app.sql.versions import Version
 from app.sql.vocabulary import Vocabulary, Word, names_of
 from app.training_settings import flattened, make_config, removed_tasks
@@ -24,7 +24,7 @@ class Retrain(BaseModel):
         "full", description="finetune reuses the serving version's pre-trained encoder"
     )
     task: TaskName | None = Field(None, description="Train only this classifier, and keep all else as it serves")
-    preset: Literal["default", "paper"] | None = Field(
+    preset: Literal["default", "paper", "base"] | None = Field(
         None, description="Without one, the serving version's settings carry over"
     )
     set: dict[str, Any] = Field({}, description="Training settings, by the names in docs/settings.md")
@@ -42,8 +42,9 @@ class PretrainedFile(NamedTuple):
 
 
 def request_training(connection: Connection, request: Retrain, file: PretrainedFile | None = None) -> jobs.Job:
-    name = request.version or read_head(connection).version
+    name = request.version or versions.last_trained_to_serve(connection)
     earlier = versions.get(connection, name) if name else None
+    earlier = None if is_base(name) else earlier  # The base preset never carries over.
     if request.task:
         if request.preset or request.mode != "full" or file:
             raise InvalidError("task: it keeps the version's memory, so it takes no preset, mode or pre-trained model")
@@ -58,8 +59,8 @@ def request_training(connection: Connection, request: Retrain, file: PretrainedF
 
 
 def task_settings(connection: Connection) -> dict[str, Any]:
-    """The settings of each task in the version that should serve."""
-    name = read_head(connection).version
+    """The settings of each task in the trained version that serves, or that last did."""
+    name = versions.last_trained_to_serve(connection)
     return grouped(versions.get(connection, name).config if name else {})["tasks"]  # type: ignore[no-any-return]
 
 

@@ -54,6 +54,11 @@ def _file_facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield "replaced", f"{summary['replaced']:,} events now have the file's values"
         if summary["erased"]:
             yield "left out", f"{summary['erased']:,} are from before their node was erased"
+        if reshaped := summary.get("reshaped"):
+            kinds = "two kinds" if summary["bipartite"] else "one kind"
+            yield "earlier", f"the log's {reshaped:,} events now have {kinds} of node too"
+        if moved := summary.get("moved_back"):
+            yield "earlier", f"{moved:,} trial events count as of this log's end, so that they age no node"
         if summary["unknown_features"]:
             yield "new", f"the serving version does not read {', '.join(summary['unknown_features'][:12])}: retrain"
         if summary["unknown_kinds"]:
@@ -86,7 +91,8 @@ def headline_figures(metrics: Mapping[str, Any]) -> list[str]:
     figures = {"link AP": metrics.get("link", {}).get("ap"), "NDCG@10": lists.get("ndcg")}
     for task, classes in metrics["tasks"].items():
         figures["class AUC" if task == DEFAULT_TASK else f"{task} AUC"] = classes["auc"]
-    return [f"{name} {value:.4f}" for name, value in figures.items() if value]
+    origin = [f"the base model, fitted to {metrics['base']['events']:,} events"] if "base" in metrics else []
+    return origin + [f"{name} {value:.4f}" for name, value in figures.items() if value]
 
 
 def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
@@ -97,7 +103,9 @@ def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
         yield "Memory, links and any other tasks are kept as they were."
     else:
         yield from _whole_model_lines(metrics)
-        if "link" in metrics:
+        if "base" in metrics:
+            effort += ", to fit the base model with no gradient step"
+        elif "link" in metrics:
             effort += "; pre-training {pretrain_events_per_s:,.0f}"
             effort += " and fine-tuning {finetune_events_per_s:,.0f} events a second"
     if speed["unused_gpu"]:
@@ -117,7 +125,10 @@ def _whole_model_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
     if late := metrics.get("late_attributes"):
         yield f"Not read, as they came after the events to learn from: {_some(late[:12], len(late))}."
         yield "  If they held all along, import them again with --from-start, and retrain."
-    yield from _link_lines(metrics["link"]) if "link" in metrics else [f"No links: {metrics['no_links']}."]
+    if "link" in metrics:
+        yield from _link_lines(metrics["link"])
+    else:
+        yield f"No links: {metrics['no_links']}." if "no_links" in metrics else "The log is too small to test on."
     if "recommend" in metrics:
         yield from _list_lines(metrics["recommend"])
     if within := metrics.get("within"):

@@ -56,9 +56,12 @@ def undone_work(connection: Connection, job: jobs.Job, new: ModelDescription, ba
 
     `base` is the version whose memory a job for one task has kept.
     """
-    current = read_head(connection).version
-    if base and base != current:
-        yield f"it keeps the links and the other tasks of {base}, and not those of {current}"
+    current = read_head(connection).trained_version
+    if new.config.pretrain.base_only:
+        if current:
+            yield f"the base model takes over from a trained version, such as {current}, only when you activate it"
+    elif base and base != current:
+        yield f"it keeps the links and the other tasks of {base}, and not those of {read_head(connection).version}"
     elif current and "tasks_before" in job.request:
         theirs, ours = task_settings(connection), grouped(new.config.settings())["tasks"]
         has_own_tasks = len(theirs) > 1 or "retrained_task" in versions.get(connection, current).metrics

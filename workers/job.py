@@ -15,7 +15,7 @@ from app.events.times import now
 from app.settings import Settings
 from app.sql import jobs, versions
 from app.sql.database import Database
-from app.sql.head import read_head
+from app.sql.head import is_base, read_head
 from app.sql.leases import Lease, LeaseLostError
 from app.sql.log import read_dataset, with_attributes
 from app.storage import Storage
@@ -28,8 +28,9 @@ from model.files import load_model
 from model.predictor import Predictor
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.one_task import train_one_task
-from model.training.pipeline import TrainedModel, train
+from model.training.pipeline import train
 from model.training.ranks import agreed
+from model.training.trained import TrainedModel
 from workers.progress import JobCallback
 from workers.publish import publish
 from workers.supervisor import RETRY
@@ -41,10 +42,11 @@ def attempt(settings: Settings, database: Database, number: int, lease: Lease, *
     storage = Storage.of(settings)
     with database.read() as connection:
         job, serving_name = jobs.get(connection, number), agreed(read_head(connection).version)
+        trained_name = agreed(versions.last_trained_to_serve(connection)) if is_base(serving_name) else serving_name
     # A job for one task builds on the version that serves now, so that two of them in a row do not undo each other.
-    base = (job.request["base"] or serving_name) if job.request.get("task") else None
+    base = (job.request["base"] or trained_name) if job.request.get("task") else None
     callback = JobCallback(database, storage, job, lease, base) if leads else TrainingCallback()
-    serving = _serving_model(storage, serving_name)
+    serving = _serving_model(storage, trained_name if base else serving_name)
     if base:
         trained = _train_one_task(database, storage, job, base, serving, callback)
     else:

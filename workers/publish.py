@@ -1,22 +1,21 @@
 """Makes a trained model a version, and decides whether it should serve."""
 
 import contextlib
-from dataclasses import asdict
 
 from app.errors import UnavailableError
-from app.events.expected import Expected
 from app.events.times import now
 from app.housekeeping import drop_unregistered
+from app.publishing import Draft
 from app.settings import Settings
 from app.sql import jobs, versions
 from app.sql.database import LONG, Database
-from app.sql.head import lock_head, next_number
+from app.sql.head import lock_head
 from app.sql.leases import Lease, LeaseLostError
 from app.sql.standing import count_by_task
 from app.storage import Storage
 from model.description import ModelDescription
 from model.files import dump_model
-from model.training.pipeline import TrainedModel
+from model.training.trained import TrainedModel
 from workers.gate import lost_abilities, undone_work, worse_figures
 
 
@@ -25,8 +24,10 @@ def _objections(
 ) -> list[str]:
     if job.request["activate"] == "never":
         return ["that was not asked for"]
-    if job.request["activate"] == "always" or not serving:
+    if job.request["activate"] == "always" or not serving or trained.predictor.config.pretrain.base_only:
         return []
+    if serving.config.pretrain.base_only and trained.predictor.description.tasks:
+        return []  # The base model has no classifier, which outweighs any difference in links.
     with database.read(LONG) as connection:
         labels = count_by_task(connection) if serving.tasks else {}
     lost = lost_abilities(trained.predictor.description, serving, labels, job.request.get("removed", ()))
@@ -44,29 +45,16 @@ def publish(
 ) -> None:
     """`serving` is the model that served as the job began, and `base` any version whose memory the job kept."""
     storage, model = Storage.of(settings), trained.predictor.description
-    with database.write() as connection:
-        name = f"v{next_number(connection, 'last_version')}"
-    objections = _objections(database, job, trained, serving)
+    draft = Draft.named(database, trained.state, job.offset, job.erasures)
+    name, objections = draft.name, _objections(database, job, trained, serving)
     try:
-        storage.write(storage.model_file(name), dump_model(trained.predictor))
         if trained.pretrained:
             storage.write(storage.model_file(name, pretrained=True), dump_model(trained.pretrained))
-        snapshot = storage.save_snapshot(name, trained.state, job.offset, job.erasures)
+        snapshot = draft.write_files(storage)
         with database.write() as connection:
             head = lock_head(connection)
             lease.renew(connection)
-            versions.add(
-                connection,
-                version=name,
-                trained_through=model.trained_through,
-                offset=job.offset,
-                ordered=job.offset,
-                expected=asdict(Expected.of(model)),
-                config=model.config.settings(),
-                metrics=trained.report,
-                pretrained=trained.pretrained is not None,
-                snapshot=snapshot.name if head.erasures == job.erasures else None,
-            )
+            draft.register(connection, snapshot, trained.report, pretrained=trained.pretrained is not None)
             if job.request["activate"] == "auto":
                 objections += undone_work(connection, job, model, base)
             if not objections:

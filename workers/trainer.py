@@ -27,6 +27,10 @@ JOBS_SEARCHED = 200
 log = structlog.get_logger()
 
 
+def _is_full(job: jobs.Job) -> bool:
+    return not job.request.get("task") and not job.request["config"].get("base_only")
+
+
 def is_due(connection: Connection, settings: Settings) -> bool:
     """Whether a retraining is due, by the schedule or by drift.
 
@@ -35,9 +39,9 @@ def is_due(connection: Connection, settings: Settings) -> bool:
     recent = jobs.newest(connection, 1)
     if recent and recent[0].state in jobs.OPEN:
         return False
-    if recent and recent[0].request.get("task"):
+    if recent and not _is_full(recent[0]):
         recent = jobs.newest(connection, JOBS_SEARCHED)
-    last = next((job for job in recent if not job.request.get("task")), None)
+    last = next((job for job in recent if _is_full(job)), None)
     seconds_since = (now() - last.created) / SECOND if last else math.inf
     if last and last.offset is None and seconds_since < PAUSE_AFTER_CANCELLING:  # It was cancelled before it began.
         return False

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from app import listings
 from app.api import examples
@@ -20,6 +20,11 @@ PARTLY_STORED: dict[int | str, dict[str, Any]] = {
 EVENTS: OneOrMany[Event] = OneOrMany(Event, examples.EVENTS, stream=examples.STREAM)
 LABELS: OneOrMany[PostedLabel] = OneOrMany(Label, examples.LABELS)
 
+Bipartite = Annotated[
+    bool | None,
+    Query(description="Whether sources and destinations are two kinds of node. Fixed once a version is trained"),
+]
+
 
 def status_of(stored: IngestResult, dry_run: bool) -> int:
     return 207 if stored["rejected"] and not dry_run else 200
@@ -27,14 +32,21 @@ def status_of(stored: IngestResult, dry_run: bool) -> int:
 
 @router.post("/events", responses=PARTLY_STORED, openapi_extra=EVENTS.openapi())
 async def post_events(
-    service: TheService, request: Request, response: Response, dry_run: DryRun = False, allow_gap: AllowGap = False
+    service: TheService,
+    request: Request,
+    response: Response,
+    dry_run: DryRun = False,
+    allow_gap: AllowGap = False,
+    bipartite: Bipartite = None,
 ) -> IngestResult:
     """Store events durably and apply them. JSON is all or nothing. NDJSON may be of any length, and skips bad lines."""
     options = IngestOptions(allow_gap, dry_run)
-    if media_type(request) == NDJSON:
+    events = None if media_type(request) == NDJSON else await EVENTS.read(request)
+    if bipartite is not None:
+        await service.ingest.set_shape(bipartite=bipartite, dry_run=dry_run)
+    if events is None:
         stored = await service.ingest.stream(request.stream(), options)
     else:
-        events = await EVENTS.read(request)
         stored = await service.ingest.events(events, options)
     response.status_code = status_of(stored, dry_run)
     return stored

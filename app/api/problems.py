@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from app.errors import ServiceError
 from app.events.schema import describe, one_line
-from model.errors import CpdgError, NoLinksError, QueryError
+from model.errors import CpdgError, NoClassifierError, NoLinksError, QueryError
 
 MEDIA_TYPE = "application/problem+json"
 ERRORS_LISTED = 100
@@ -41,6 +41,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {"model": Problem, "description": "An RFC 9457 problem"} for status in ("4XX", "5XX")
 }
 MODEL_STATUS = {QueryError: 422, NoLinksError: 409}  # Any other error of the model's means that it cannot answer now.
+MODEL_HEADERS: dict[type[CpdgError], dict[str, str]] = {NoClassifierError: {"Retry-After": "300"}}  # It takes training.
 
 
 def describe_in(responses: dict[str, Any]) -> None:
@@ -64,7 +65,7 @@ def problem_of(error: Exception) -> JSONResponse:
         case ServiceError():
             return problem(error.status, str(error))
         case CpdgError():
-            return problem(MODEL_STATUS.get(type(error), 503), str(error))
+            return problem(MODEL_STATUS.get(type(error), 503), str(error), MODEL_HEADERS.get(type(error)))
         case RequestValidationError() | ValidationError():
             skip = 1 if isinstance(error, RequestValidationError) else 0  # Its paths begin with "query" or "path".
             errors = [{**each, "loc": each["loc"][skip:]} for each in error.errors()[:ERRORS_LISTED]]

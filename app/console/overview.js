@@ -73,7 +73,7 @@ function jobRow(job, status, button) {
 
 // The button names the version, so that pressing it twice cannot undo it.
 function servedBefore(versions, status) {
-  const earlier = versions.filter(({ version, activated }) => activated && version !== status.activated);
+  const earlier = versions.filter(({ version, activated }) => activated && version !== status.activated && !(status.base && version.startsWith("base")));
   return earlier.sort((one, other) => new Date(other.activated) - new Date(one.activated))[0]?.version;
 }
 

@@ -27,12 +27,14 @@ class LiveAccuracy:
             return
         if not build.model.kinds.target_mask >> build.model.kinds.codes(events[:1])[0] & 1:  # The test has only those.
             return
+        if not len(destinations := build.graph.trained_destinations()):  # The base model was fitted to an empty log.
+            return
         self.sampled = time.monotonic()
         if self.version != build.name.version:
             self.version = build.name.version
             self.scores.clear()
         # As in the version's test, the false destination is any node that has been one.
-        false = self.random.choice(build.graph.trained_destinations())
+        false = self.random.choice(destinations)
         if false != events.dst[0]:
             keys = np.array([events.src[0], events.dst[0], false])
             await build.fetch(keys, neighbours=True)

@@ -24,6 +24,9 @@ class LoadedModels:
             self._loaded = dict([*self._loaded.items()][-1:]) | {version: model}
             return model
 
+    def forget(self) -> None:
+        self._loaded = {}
+
     def _load(self, version: str) -> GraphState:
         model = self.storage.load_model(version, GraphState.load).emptied(window=1)
         _warm_up(model)

@@ -22,7 +22,7 @@ from app.sql.head import Head, read_head
 from model.errors import DamagedError
 from model.events import NOTHING, Array
 
-NO_MODEL = "no model has been trained yet: run `cpdg train`, or POST /admin/retrain with the admin key"
+NO_MODEL = "no version is activated: run `cpdg train` or POST /admin/retrain, or activate one that `cpdg models` lists"
 STRANGER = 0  # a key that no node has
 
 
@@ -43,7 +43,7 @@ class ServingState:
         """The build that serves. Raises UnavailableError, with the reason, if there is none."""
         if self.build:
             return self.build
-        if not self.head.version:
+        if not self.head.version and not self.head.wants_base:
             raise UnavailableError(NO_MODEL)
         raise UnavailableError(f"node memory is not ready yet: {self.problems.first or 'try again shortly'}")
 
@@ -92,10 +92,13 @@ class ServingState:
             return read_head(connection), erasure.still_in_memory(connection)
 
         async with self._following:
-            offset_before = self.head.offset
+            before = self.head
             head, erased = await self.database.read(read)
             self.head, self.head_read = head, time.monotonic()
-            if head.offset < offset_before:
+            if head.deployment != before.deployment:  # A backup was restored, and its versions may have known names.
+                self.build = None
+                self.maker.models.forget()
+            if head.offset < before.offset or head.deployment != before.deployment:
                 self.maker.catalogues.forget()
             if self.redis and head.build and (not self.build or str(self.build.name) != head.build):
                 self.build = await self.maker.open(head)

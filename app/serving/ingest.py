@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,9 +16,10 @@ from app.memory.state import ServingState
 from app.memory.updater import Updater
 from app.serving.coalescer import Coalescer
 from app.sql.append import Batch, Receipt, append_events
-from app.sql.database import BULK
+from app.sql.database import BULK, LONG
 from app.sql.describing import append_nodes
 from app.sql.labels import append_labels
+from app.sql.reshaping import reshape
 from app.telemetry import ACCEPTED_EVENTS
 
 EVENTS_A_COMMIT = 5000
@@ -55,6 +57,11 @@ class Ingest:
         self.commits = Coalescer(self._commit, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
         self.label_commits = Coalescer(self._commit_labels, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
         self.node_commits = Coalescer(self._commit_nodes, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
+
+    async def set_shape(self, *, bipartite: bool, dry_run: bool) -> None:
+        if (await self.state.refresh()).bipartite != bipartite:
+            await self.state.database.write(partial(reshape, bipartite=bipartite), LONG, commit=not dry_run)
+            await self.state.refresh()
 
     async def _commit(self, batches: list[Batch], *, commit: bool = True) -> list[Receipt]:
         bipartite = self.state.settings.bipartite

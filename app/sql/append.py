@@ -177,15 +177,15 @@ class _Appender:
         return [arrival for at, arrival in enumerate(arrivals) if at not in erased] if erased else arrivals
 
     def _within_allowed_times(self, arrivals: list[Arrival], batch: Batch, receipt: Receipt) -> list[Arrival]:
-        """Until a version serves, history may come in any order. Only an event of the present is then judged."""
-        if batch.allow_gap or (self.head.version is None and self.head.events < FEWEST):
+        """Until a trained version serves, history may come in any order, and only a present event is judged."""
+        if batch.allow_gap or (self.head.trained_version is None and self.head.events < FEWEST):
             return arrivals
         earliest, latest = self.allowed.bounds(np.array([arrival.time for arrival in arrivals], np.int64))
         if (earliest, latest) == (EARLIEST, LATEST):
             return arrivals
         kept = []
         for arrival in arrivals:
-            judged = self.head.version is not None or is_live(arrival.time, self.now)
+            judged = self.head.trained_version is not None or is_live(arrival.time, self.now)
             if judged and not earliest <= arrival.time <= latest:
                 receipt.refused.append((arrival.position, self.allowed.too_far(arrival.time)))
             else:
@@ -211,9 +211,9 @@ class _Appender:
         self.kept += arrivals
         self.imports += [batch.imported] * len(arrivals)
         receipt.accepted, receipt.unknown_tasks = len(arrivals), self.intake.unknown_tasks(tasks)
-        if features and head.version:
+        if features and head.trained_version:
             receipt.unknown_features = features - self.intake.expected.features
-        if head.version and (kinds := {kind for arrival in arrivals if (kind := arrival.event.get("kind"))}):
+        if head.trained_version and (kinds := {kind for arrival in arrivals if (kind := arrival.event.get("kind"))}):
             receipt.unknown_kinds = kinds - set(self.intake.expected.kinds)
 
     def store(self) -> int:

@@ -8,9 +8,9 @@ from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, s
 from app.errors import InvalidError, NotFoundError
 from app.events.times import now
 from app.events.values import nothing_stored, readings
-from app.sql import catalogue, claims, held, tombstones, vocabulary
+from app.sql import catalogue, claims, held, tombstones, trial_events, vocabulary
 from app.sql.head import Head, change_head, lock_head
-from app.sql.nodes import names, note_nodes, recount_nodes
+from app.sql.nodes import names, recount_nodes
 from app.sql.spelling import read_value
 from app.sql.standing import relink_corrections
 from app.sql.tables import (
@@ -25,7 +25,7 @@ from app.sql.tables import (
     watched_cases,
 )
 from model.events import DAY
-from model.ids import TWO_KINDS, node_key, node_keys, other_forms, without_prefix
+from model.ids import node_keys, other_forms
 
 
 class Removed(TypedDict):
@@ -83,6 +83,8 @@ def undo_import(connection: Connection, number: int) -> Removed:
         labels.c.imported == number,
         attribute_changes.c.imported == number,
     )
+    if not connection.scalar(select(func.count()).select_from(imports)):
+        trial_events.restore_times(connection)
     return removed | {"labels": removed["labels"] + waiting}
 
 
@@ -155,19 +157,6 @@ def _forget_watched(connection: Connection) -> None:
         select(1).where(same).exists() for same in (nodes.c.key == case.node, events.c.offset == case.event)
     )
     connection.execute(delete(watched_cases).where(~has_node | (case.event.is_not(None) & ~has_event)))
-
-
-def reshape(connection: Connection, head: Head, *, bipartite: bool, no_dst: bool) -> None:
-    """Set the shape of a log that has no events. Any nodes that are left for their labels are renamed to fit it."""
-    change_head(connection, bipartite=bipartite, no_dst=no_dst)
-    if head.bipartite in (None, bipartite):
-        return
-    for old, name in connection.execute(delete(nodes).returning(nodes.c.key, nodes.c.id)).all():
-        renamed = TWO_KINDS.source(name) if bipartite else without_prefix(name)
-        key = node_key(renamed)
-        note_nodes(connection, [key], [renamed], [False])
-        connection.execute(update(labels).where(labels.c.node == old).values(node=key, partner=key))
-    note_rewrite(connection, head, (), set())
 
 
 def still_in_memory(connection: Connection) -> list[int]:

@@ -11,6 +11,7 @@ from model.ids import ONE_KIND, TWO_KINDS, IdSpace
 READ = select(head)
 LOCK = READ.with_for_update()
 CHANGE = update(head)
+BASE = "base"
 
 
 @dataclass
@@ -39,10 +40,26 @@ class Head:
     salt: str
     erased_until: int | None
     described: int
+    last_base: int
 
     @property
     def ids(self) -> IdSpace:
         return TWO_KINDS if self.bipartite else ONE_KIND
+
+    @property
+    def trained_version(self) -> str | None:
+        """The version that should serve, unless that is the base model, which expects nothing of events."""
+        return None if is_base(self.version) else self.version
+
+    @property
+    def wants_base(self) -> bool:
+        """With no version chosen, that holds only if none was ever trained. The base model must not hide a lost one."""
+        return is_base(self.version) or not (self.version or self.last_version)
+
+
+def is_base(version: str | None) -> bool:
+    """Trained versions are v1, v2 and so on. Fits of the base model are base1, base2 and so on."""
+    return bool(version and version.startswith(BASE))
 
 
 def read_head(connection: Connection) -> Head:
@@ -58,7 +75,7 @@ def change_head(connection: Connection, **values: Any) -> None:
 
 
 def next_number(
-    connection: Connection, counter: Literal["last_job", "last_version", "last_import", "last_build"]
+    connection: Connection, counter: Literal["last_job", "last_version", "last_import", "last_build", "last_base"]
 ) -> int:
     """Never given twice, whatever is deleted."""
     number: int = getattr(lock_head(connection), counter) + 1

@@ -49,7 +49,7 @@ class Intake:
 
     @cached_property
     def _expected(self) -> Expected:
-        return versions.expected(self.connection, self.head.version)
+        return versions.expected(self.connection, self.head.trained_version)
 
     @cached_property
     def expected(self) -> Expected:
@@ -103,7 +103,7 @@ class Intake:
     def unknown_tasks(self, tasks: set[str | None]) -> set[str]:
         """Those of these tasks whose labels the serving version does not learn from."""
         named = set(filter(None, tasks))
-        return named - self.expected.label_sources if named and self.head.version else set()
+        return named - self.expected.label_sources if named and self.head.trained_version else set()
 
 
 def check_destination(dst: str | None, head: Head) -> None:

@@ -52,6 +52,11 @@ def newest(connection: Connection, count: int) -> list[Job]:
     return list(connection.execute(select(jobs).order_by(jobs.c.id.desc()).limit(count)))
 
 
+def note_on(connection: Connection, version: str) -> str | None:
+    """Why the job that made this version did not activate it."""
+    return connection.scalars(select(jobs.c.note).where(jobs.c.version == version)).first()
+
+
 def count_by_state(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(BY_STATE).all())
 

@@ -20,7 +20,8 @@ def _listing(no_dst: bool, task: ColumnElement[Any]) -> Select[*tuple[Any, ...]]
     src, dst, event = nodes.alias(), nodes.alias(), events.c
     label = label_of_event(task).label("label")
     ends = (src.c.id.label("src"), (null() if no_dst else dst.c.id).label("dst"))
-    columns = select(*ends, event.time, event.id, event.features, label, *(event[tag] for tag in TAGS))
+    time = func.coalesce(event.sent_time, event.time).label("time")
+    columns = select(*ends, time, event.id, event.features, label, *(event[tag] for tag in TAGS))
     return columns.select_from(events).join(src, src.c.key == event.src).join(dst, dst.c.key == event.dst)
 
 

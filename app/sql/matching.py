@@ -56,7 +56,7 @@ class Matcher:
         if not self.head.events and self.head.erased_until is None:
             return MatchResult(list(chunk), [], [], 0)
         if chunk and "task" in chunk[0]:  # A label may be kept under another task than the one that it names.
-            expected = versions.expected(connection, self.head.version)
+            expected = versions.expected(connection, self.head.trained_version)
             for event in chunk:
                 event["task"] = event["task"] and (expected.label_task(event["task"]) or DEFAULT_TASK)
         ids = self.head.ids

@@ -42,6 +42,7 @@ head = Table(
     required("salt", Text),
     Column("erased_until", BigInteger),  # the latest of the tombstones' times
     required("described"),  # the offset of the newest change to a node's attributes
+    required("last_base"),
 )
 
 nodes = Table("nodes", metadata, primary("key"), required("id", Text), required("destination", Boolean))
@@ -59,6 +60,7 @@ events = Table(
     Column("features", Text),
     Column("imported", BigInteger),
     *(Column(key, Text) for key in TEXT_KEYS),  # `task` is NULL for the default task, here and in the labels.
+    Column("sent_time", BigInteger),  # of a trial event whose `time` was moved back to meet an old log
     Index(
         "events_by_id", "id", unique=True, sqlite_where=text("id IS NOT NULL"), postgresql_where=text("id IS NOT NULL")
     ),

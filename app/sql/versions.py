@@ -7,12 +7,14 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select, updat
 from app.errors import ConflictError, NotFoundError
 from app.events.expected import Expected
 from app.events.times import now
-from app.sql.head import change_head, lock_head
+from app.sql.head import BASE, change_head, is_base, lock_head, read_head
 from app.sql.tables import versions
 
 Version = Row[Any]
 
+IS_TRAINED = ~versions.c.version.startswith(BASE)
 SERVED = select(versions.c.version).where(versions.c.activated.is_not(None)).order_by(versions.c.activated.desc())
+NEWEST_TRAINED = select(versions.c.version).where(IS_TRAINED).order_by(versions.c.created.desc()).limit(1)
 METRICS = select(versions.c.metrics).where(versions.c.version == bindparam("name"))
 EXPECTED = select(versions.c.expected).where(versions.c.version == bindparam("name"))
 
@@ -39,20 +41,32 @@ def activate(connection: Connection, name: str) -> None:
 
 
 def forget(connection: Connection, name: str) -> None:
-    """If it was the chosen one, the last that served before it takes its place."""
+    """If it was the chosen one, the last trained one that served takes its place. The base model never does."""
     connection.execute(delete(versions).where(versions.c.version == name))
     if lock_head(connection).version == name:
-        change_head(connection, version=connection.scalar(SERVED.limit(1)))
+        change_head(connection, version=last_trained_to_serve(connection))
+
+
+def last_trained_to_serve(connection: Connection) -> str | None:
+    return connection.scalars(SERVED.where(IS_TRAINED).limit(1)).first()
+
+
+def newest_trained(connection: Connection) -> str | None:
+    return connection.scalars(NEWEST_TRAINED).first()
+
+
+def metrics(connection: Connection, name: str | None) -> dict[str, Any]:
+    return connection.scalar(METRICS, {"name": name}) or {}
 
 
 def test_auc(connection: Connection, name: str | None) -> float | None:
-    metrics = connection.scalar(METRICS, {"name": name}) or {}
-    return metrics.get("link", {}).get("auc")  # type: ignore[no-any-return]
+    return metrics(connection, name).get("link", {}).get("auc")  # type: ignore[no-any-return]
 
 
 def previous(connection: Connection) -> str:
-    """The version that served before the present one."""
-    if not (name := connection.scalar(SERVED.offset(1).limit(1))):
+    """The version that served before the present one. All fits of the base model count as one."""
+    earlier = SERVED.where(IS_TRAINED) if is_base(read_head(connection).version) else SERVED.offset(1)
+    if not (name := connection.scalar(earlier.limit(1))):
         raise ConflictError("no earlier version has served, so there is nothing to roll back to")
     return str(name)
 
@@ -67,9 +81,16 @@ def expected(connection: Connection, name: str | None) -> Expected:
 
 
 def prune(connection: Connection, keep: int) -> None:
-    """Forget all but `keep` versions. The last two that served go last."""
+    """Forget all but `keep` trained versions. Fits of the base model are counted apart, and so never evict one."""
     head, rows = lock_head(connection), newest_first(connection)
+    trained, fits = ([row for row in rows if is_base(row.version) == wanted] for wanted in (False, True))
+    old = [*_surplus(trained, keep), *_surplus(fits, keep if is_base(head.version) else 1)]
+    unused = [name for name in old if not (head.build or "").startswith(f"{name}.")]
+    connection.execute(delete(versions).where(versions.c.version.in_(unused)))
+
+
+def _surplus(rows: list[Version], keep: int) -> list[str]:
+    """`rows` are newest first. The newest stays, and the last two that served go last."""
     served = sorted((row for row in rows if row.activated), key=lambda row: -row.activated)[:2]
     order = list(dict.fromkeys(row.version for row in (*served, *rows)))
-    old = [name for name in order[keep:] if name != rows[0].version and not (head.build or "").startswith(f"{name}.")]
-    connection.execute(delete(versions).where(versions.c.version.in_(old)))
+    return [name for name in order[keep:] if name != rows[0].version]

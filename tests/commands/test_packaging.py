@@ -53,8 +53,8 @@ def test_the_compose_commands_and_settings_work_as_local_processes(tmp_path, pos
                 api.finish(api.client.post("/admin/retrain", json={"set": QUICK}).json()["id"])["state"] == "succeeded"
             )
             asked = {"url": "/score?src=u1&dst=i7", "headers": {"Authorization": "Bearer api-secret"}}
-            assert until(lambda: api.client.get(**asked).json().get("model")) == "v1"
-            assert redis.client.dbsize() == 1
+            until(lambda: api.client.get(**asked).json().get("model") == "v1")
+            until(lambda: redis.client.dbsize() == 1)
 
 
 def test_a_wheel_holds_every_file_and_runs_the_demo_elsewhere(tmp_path):

@@ -27,7 +27,7 @@ def test_from_an_empty_service_to_answers_and_a_clean_stop(deploy):
         job = api.finish(client.post("/admin/retrain", json={"set": QUICK}).json()["id"])
         assert (job["state"], job["activated"]) == ("succeeded", True)
         assert min(job["metrics"]["link"]["auc"], job["metrics"]["link"]["ap"]) > 0.5
-        api.wait_for("ready")
+        until(lambda: client.get("/status").json()["model"] == "v1")
         assert_parity(client, deployment=deployment)
 
         # A stream is scoreable as it arrives, does not hold others up, and is drained on SIGTERM.
@@ -86,7 +86,7 @@ def test_a_killed_worker_leaves_no_child_and_its_job_resumes(deploy):
         children = worker.family()[1:]
         client.post("/admin/jobs/1/cancel")
         until(lambda: all_ended(children) and not deployment.storage.job_folder(1).exists(), 10)
-        assert (job(1)["state"], deployment.head().version) == ("cancelled", None)
+        assert (job(1)["state"], deployment.head().trained_version) == ("cancelled", None)
 
 
 def test_two_ranks_match_one_and_only_one_publishes(deploy):

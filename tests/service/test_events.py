@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from app import limits
 from app.events.lines import numbered_lines
+from app.sql.head import change_head
 from app.sql.log import read_dataset
 from model.times import parse_time
 from tests.deployments import END
@@ -25,21 +26,23 @@ def stored(client):
     return client.get("/status").json()["events"]
 
 
-def test_without_a_model_events_are_kept_and_queries_say_how_to_train(fresh):
-    receipt = fresh.post("/events", json={"src": "a", "dst": "b"}).json()
-    assert receipt == {
-        "accepted": 1,
-        "duplicates": 0,
-        "rejected": [],
-        "rejected_total": 0,
-        "offset": 1,
-        "applied": False,
-    }
-    for path in ("/score?src=a&dst=b", "/classify?node=a", "/recommend?src=a", "/embedding?node=a", "/health/ready"):
-        response = fresh.get(path)
-        assert (response.status_code, response.headers["content-type"]) == (503, "application/problem+json")
-        assert "cpdg train" in response.json()["detail"]
-    assert fresh.get("/health/live").status_code == 200
+def test_with_no_version_to_serve_events_are_kept_and_queries_say_how_to_train(empty):
+    with empty.database.write() as connection:
+        change_head(connection, last_version=1)  # One was trained and is lost, and the base model must not hide that.
+    with empty.serve() as client:
+        assert client.post("/events", json={"src": "a", "dst": "b"}).json() == {
+            "accepted": 1,
+            "duplicates": 0,
+            "rejected": [],
+            "rejected_total": 0,
+            "offset": 1,
+            "applied": False,
+        }
+        for path in ("/score?src=a&dst=b", "/classify?node=a", "/recommend?src=a", "/health/ready"):
+            response = client.get(path)
+            assert (response.status_code, response.headers["content-type"]) == (503, "application/problem+json")
+            assert "cpdg train" in response.json()["detail"]
+        assert client.get("/health/live").status_code == 200
 
 
 BAD = {

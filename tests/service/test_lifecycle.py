@@ -90,8 +90,9 @@ def test_ten_retrains_leave_only_the_versions_kept(deploy, redis_server):
         for _ in range(10):
             deployment.train(pretrain_epochs=0, class_epochs=0)
             deployment.await_version(client)  # a version that still answers is never pruned
-        assert [each["version"] for each in client.get("/admin/models", headers=ADMIN).json()] == ["v10", "v9", "v8"]
-        assert {folder.name for folder in deployment.storage.root.iterdir()} - {"jobs"} == {"v8", "v9", "v10"}
+        kept = [each["version"] for each in client.get("/admin/models", headers=ADMIN).json()]
+        assert [name for name in kept if name != "base1"] == ["v10", "v9", "v8"]
+        assert {folder.name for folder in deployment.storage.root.iterdir()} - {"jobs"} == set(kept)
         until(lambda: len(redis_server.client.keys(f"cpdg:{deployment.head().deployment}:*")) == 1)
 
 

@@ -210,14 +210,17 @@ def test_a_query_on_a_hub_reads_a_bounded_part_of_its_history(one_client, monkey
     def count_steps(connection, *_):
         connection.connection.driver_connection.set_progress_handler(lambda: steps.append(None), 1000)
 
-    def work(more):
-        deployment.append([{"src": "hub", "dst": f"i{n % 20}", "time": END} for n in range(more)])
-        deployment.await_version(one_client)
-        one_client.get("/recommend?src=u1")
+    def steps_of_a_query():
         steps.clear()
         items = one_client.get("/recommend?src=hub&exclude_seen=true&k=100").json()["items"]
         assert sorted(item["dst"] for item in items) == [f"i{n}" for n in range(20, 30)]
         return len(steps)
+
+    def work(more):
+        """The least of several counts, since the server's own loops read the database too."""
+        deployment.append([{"src": "hub", "dst": f"i{n % 20}", "time": END} for n in range(more)])
+        deployment.await_version(one_client)
+        return min(steps_of_a_query() for _ in range(5))
 
     sqlalchemy.event.listen(one_client.app.state.service.database.blocking.engine, "engine_connect", count_steps)
     assert work(6000) * 2 > work(30_000)

@@ -136,9 +136,8 @@ def test_a_trial_event_cannot_age_a_log_that_has_no_model_yet(deploy, file):
                 client.post("/events", json={"src": "a", "dst": "b", "time": time})
             )
     second.append([{"src": "a", "dst": "b"}])
-    with pytest.raises(InvalidError, match="would age every node"):
-        second.command("import", history)
-    assert second.command("import", history, "--shift-to-now", "--json")["accepted"] == len(HISTORY)
+    assert second.command("import", history, "--json")["files"][0]["moved_back"] == 1
+    assert second.head().newest == first.head().newest
 
 
 def test_a_live_log_takes_events_again_after_an_outage(deploy, trained_backup):

@@ -97,19 +97,27 @@ class Rows:
                 f"{'Otherwise mend' if guesses else 'Mend'} them, or leave them out with --skip-bad-rows"
             )
 
+    def _has_prefixes(self) -> bool:
+        prefixed = f"SELECT bool_and(starts_with(src, '{USER}') AND starts_with(dst, '{ITEM}')) FROM good"
+        return self.mapping.layout == "CPDG" and bool(self._one(prefixed))
+
+    def names_two_kinds(self) -> bool:
+        """Whether the file itself says that there are users and items."""
+        return bool(self.mapping.two_kinds or self._has_prefixes() if "dst" in self.roles else self.mapping.side)
+
     def is_bipartite(self, of_log: bool | None) -> bool:
         """Whether sources and destinations are two kinds of node. It matters only where the columns share ids."""
         by_option, by_column_names = self.options.bipartite, self.mapping.two_kinds
         if by_option is not None and of_log is not None and by_option != of_log:
             raise InvalidError(
-                f"{self.path}: the log is already {'' if of_log else 'not '}bipartite, and that cannot change"
+                f"{self.path}: the log is already {'' if of_log else 'not '}bipartite, "
+                "which cannot change once a version has been trained, or while one is"
             )
         if "dst" not in self.roles:
             return False
         if by_option is not None or of_log:
             return bool(by_option or of_log)
-        prefixed = f"SELECT bool_and(starts_with(src, '{USER}') AND starts_with(dst, '{ITEM}')) FROM good"
-        if of_log is None and self.mapping.layout == "CPDG" and self._one(prefixed):
+        if of_log is None and self._has_prefixes():
             return True
         if by_column_names is not None and (of_log is None or not by_column_names):
             return by_column_names
@@ -123,7 +131,7 @@ class Rows:
             return False
         if shared is not None and (by_column_names or of_log is None):
             advice = (
-                "use another data folder for two kinds, or --no-bipartite for one"
+                "say --no-bipartite for one kind, or for two --bipartite, which needs a log with no trained version"
                 if by_column_names
                 else "say --bipartite for two kinds, or --no-bipartite for one"
             )

@@ -1,0 +1,37 @@
+"""Keeps a few events that were sent as a trial from ageing every node of an old log that is imported after them.
+
+They count as of that log's end. Each keeps the time that it was sent with, which listings and exports show.
+"""
+
+from sqlalchemy import Connection, func, select, update
+
+from app.sql.head import change_head, lock_head
+from app.sql.tables import events, labels, versions
+
+MOST_TRIAL_EVENTS = 100
+
+event = events.c
+
+
+def move_back(connection: Connection, after: int, to: int) -> int:
+    """Move the events that lie after one time to another. Returns how many there were."""
+    head, sent_time = lock_head(connection), func.coalesce(event.sent_time, event.time)
+    moved = connection.execute(update(events).where(event.time > after).values(sent_time=sent_time, time=to)).rowcount
+    if moved:
+        _note_moved(connection, head.offset, head.erasures)
+    return moved
+
+
+def restore_times(connection: Connection) -> None:
+    head, moved = lock_head(connection), event.sent_time.is_not(None)
+    if connection.execute(update(events).where(moved).values(time=event.sent_time, sent_time=None)).rowcount:
+        _note_moved(connection, head.offset, head.erasures)
+
+
+def _note_moved(connection: Connection, offset: int, erasures: int) -> None:
+    """Labels follow their events. Memory is made again, as after an erasure."""
+    its_time = select(event.time).where(event.offset == labels.c.event).scalar_subquery()
+    connection.execute(update(labels).where(labels.c.event.is_not(None)).values(time=its_time))
+    connection.execute(update(versions).values(snapshot=None))
+    newest = connection.scalar(select(func.max(event.time)))
+    change_head(connection, newest=newest, live=False, late=offset, erasures=erasures + 1)
