@@ -24,7 +24,7 @@ class Retrain(BaseModel):
         "full", description="finetune reuses the serving version's pre-trained encoder"
     )
     task: TaskName | None = Field(None, description="Train only this classifier, and keep all else as it serves")
-    preset: Literal["default", "paper", "base"] | None = Field(
+    preset: Literal["default", "quick", "base", "paper"] | None = Field(
         None, description="Without one, the serving version's settings carry over"
     )
     set: dict[str, Any] = Field({}, description="Training settings, by the names in docs/settings.md")

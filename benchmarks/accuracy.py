@@ -1,4 +1,4 @@
-"""Reproduces each table of docs/accuracy.md, which states the protocols.
+"""Reproduces each table of docs/accuracy.md and docs/base-model.md, which state the protocols.
 
 python -m benchmarks.accuracy --data FOLDER [--write] [PART ...]
 """
@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import recommendations, shop_lists, shop_questions
+from benchmarks import base_tables, recommendations, shop_lists, shop_questions
 from benchmarks.pages import publish, spread
 from benchmarks.streams import real
 from model.config import BACKBONES, PRESETS, Config
@@ -232,7 +232,10 @@ PARTS = {
     "decisions": decisions,
     "recommendations": recommending,
     "pretraining": pretraining,
+    "base": base_tables.whole_logs,
+    "small_logs": base_tables.small_logs,
 }
+PAGES = {"base": "base-model.md", "small_logs": "base-model.md"}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -251,4 +254,5 @@ if __name__ == "__main__":
 
         for part in given.parts or PARTS:
             began, rows = time.perf_counter(), list(PARTS[part](each_seed))
-            publish("accuracy.md", part, rows, f"accuracy --data DATA {part}", time.perf_counter() - began, given.write)
+            page, seconds = PAGES.get(part, "accuracy.md"), time.perf_counter() - began
+            publish(page, part, rows, f"accuracy --data DATA {part}", seconds, given.write)

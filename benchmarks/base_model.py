@@ -1,4 +1,4 @@
-"""Tests the base model on logs that it never learned from. docs/accuracy.md states the protocol."""
+"""Tests the base model on logs that it never learned from. docs/base-model.md states the protocol."""
 
 import functools
 import time
@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from benchmarks.streams import real
-from model.config import Config
+from model.config import PRESETS, Config
 from model.evaluation.metrics import ranks
 from model.evaluation.negatives import distinct_others, pair_codes
 from model.evaluation.rules import rule_scores
@@ -17,6 +17,7 @@ from model.events import Array, Dataset, Events
 from model.index import KeyIndex
 from model.inference import GraphState
 from model.predictor import Predictor
+from model.training.base import base_version
 from model.training.pipeline import train
 
 CHOSEN_ON = ("wikipedia", "uci", "amazon_beauty")
@@ -93,6 +94,14 @@ def trained_mrr(
     began = time.perf_counter()
     trained = train(Dataset(exam.before), Config.of(seed=seed, **settings))
     return {"seconds": time.perf_counter() - began, "mrr": exam.mrr(trained.predictor)}
+
+
+def base_mrr(data: Path, seed: int, name: str, small: bool) -> dict[str, float]:
+    """Fit the base model as the server does, which includes making its memory."""
+    exam = RankingExam.of(read(data, name).events, small=small)
+    began = time.perf_counter()
+    fitted = base_version(Dataset(exam.before), Config.of(**PRESETS["base"]))
+    return {"seconds": time.perf_counter() - began, "mrr": exam.mrr(fitted.predictor)}
 
 
 def rules_mrr(data: Path, seed: int, name: str, small: bool) -> dict[str, float]:

@@ -43,7 +43,7 @@ lazy from model.training import pipeline
 lazy from model.training.callbacks import Progress, TrainingCallback
 lazy from workers.foreground import train_now
 
-Preset = Literal["default", "paper", "base"]
+Preset = Literal["default", "quick", "base", "paper"]
 
 
 def train(

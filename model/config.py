@@ -119,6 +119,7 @@ class FinetuneConfig(_Group):
     finetune_share: float = setting(1.0, "Fine-tune on this newest share of the fine-tuning events", 1e-4, 1)
     ranker: bool = setting(True, "Fit taste, and train a ranker of whole lists over the link head. It needs traces")
     meeting_rates: bool = setting(True, "Learn how soon two nodes meet, for `within` and /audience. It needs traces")
+    example_share: float = setting(1.0, "Those two learn from this share of their usual examples", 0.01, 1)
 
 
 @dataclass(frozen=True)
@@ -271,5 +272,12 @@ class Config(_Group):
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "base": {"base_only": True},
+    "quick": {
+        "pretrain_epochs": 1,
+        "finetune_epochs": 1,
+        "learning_rate": 2e-3,
+        "finetune_rate": 1e-3,
+        "example_share": 0.2,
+    },
     "paper": {"traces": False, "vectors": 0, "label_state": "before", "label_span": "finetune"},
 }

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from model.archive import pack, unpack
+from model.config import Config, grouped
 from model.content.encoder import NO_ENCODER, ContentEncoder
 from model.description import ModelDescription
 from model.errors import DamagedError, FormatError
@@ -56,7 +57,10 @@ def _input_names(layout: InputLayout) -> dict[str, list[str]]:
 
 
 def load_model(data: bytes) -> Predictor:
-    arrays, about = upgraded_model(*unpack(data))
+    return _predictor(*upgraded_model(*unpack(data)))
+
+
+def _predictor(arrays: dict[str, Array], about: dict[str, Any]) -> Predictor:
     description = ModelDescription.from_json(about["model"])
     encoder = (
         ContentEncoder(description.attributes, **_taken(arrays, CONTENT)) if description.attributes else NO_ENCODER
@@ -77,8 +81,10 @@ def load_model(data: bytes) -> Predictor:
 
 
 def load_base() -> Predictor:
-    """The weights that ship with the package. They know no log."""
-    return load_model(BASE_WEIGHTS.read_bytes())
+    """The weights that ship with the package. They know no log, and of their settings only the network's matter."""
+    arrays, about = upgraded_model(*unpack(BASE_WEIGHTS.read_bytes()))
+    about["model"]["config"] = grouped(Config.of().settings()) | {"network": about["model"]["config"]["network"]}
+    return _predictor(arrays, about)
 
 
 def describe_record(record: np.dtype[Any]) -> dict[str, Any]:

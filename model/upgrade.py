@@ -23,6 +23,7 @@ LATER_SETTINGS = {
     "from_base": False,
     "base_only": False,
     "ranker": True,
+    "example_share": 1.0,
     "meeting_rates": True,
     "trees": True,
     "fused_cuda": False,

@@ -27,7 +27,7 @@ class Calls[Mode](Sending[Mode], Queries[Mode]):
         set: Mapping[str, Any] | None = None,
         *,
         task: str | None = None,
-        preset: Literal["default", "paper", "base"] | None = None,
+        preset: Literal["default", "quick", "base", "paper"] | None = None,
         mode: Literal["full", "finetune"] = "full",
         version: str | None = None,
         activate: Literal["auto", "always", "never"] = "auto",

@@ -34,14 +34,14 @@ SCALING_LOGS, SCALING_QUERIES = 60, 300
 @dataclass(frozen=True)
 class Recipe:
     logs: int = 600
-    queries: int = 8000  # from one log, at most
+    queries: int = 2500  # from one log, at most
     queries_a_step: int = 100  # from each of its logs
     negatives: int = 12
     rate: float = 4e-3
     ranking_logs: int = 120
-    lists: int = 1000  # from one log, at most
+    lists: int = 600  # from one log, at most
     ranking_epochs: int = 3
-    trust: float = 0.5
+    trust: float = 0.75
     seed: int = 0
 
     @property

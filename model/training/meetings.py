@@ -91,7 +91,7 @@ class ExampleMaker:
 
     def make(self, callback: TrainingCallback) -> Examples:
         events, random, predictor = self.events, self.random, self.predictor
-        count = min(max(len(events), FEWEST_EXAMPLES), MOST_EXAMPLES)
+        count = max(round(min(len(events), MOST_EXAMPLES) * predictor.config.finetune.example_share), FEWEST_EXAMPLES)
         times, sources = self._moments(count)
         starts = np.searchsorted(events.time, times)
         masks = self.kinds.asked_about(self.codes[random.integers(len(events), size=count)], random)

@@ -19,6 +19,7 @@ from model.uploads import upload
 
 EVENTS_A_LIST, FEWEST_LISTS, MOST_LISTS = 10, 600, 24_000
 EPOCHS, RATE, LISTS_A_STEP = 2, 4e-3, 32
+LATER_RATE = 1.5e-3  # for a ranker that has learned from other logs already
 FEWEST_STEPS, MOST_EPOCHS = 300, 6  # A small log gets more epochs, and one with attributes one more.
 SCORE_WEIGHT = 0.2  # of the loss that keeps a score's meaning, beside the two that order lists
 SCALING_LISTS = 2000
@@ -64,7 +65,8 @@ def fit_ranker(predictor: Predictor, lists: RankingLists, epochs: int, callback:
     ranker = predictor.ranker
     assert ranker
     ranker.scale_new_inputs(lists.inputs[:: 1 + len(lists.inputs) // SCALING_LISTS].to(predictor.device).float())
-    Trainer(predictor, Ranking(ranker, lists), ranker.parameters(), epochs, RATE, callback).fit()
+    rate = LATER_RATE if ranker.trust else RATE
+    Trainer(predictor, Ranking(ranker, lists), ranker.parameters(), epochs, rate, callback).fit()
     return ranker
 
 
@@ -73,7 +75,8 @@ def train_ranker(predictor: Predictor, events: Events, targets: Array, pool: Arr
     targets = targets[events.time[targets] > events.time[0]]  # Taste needs earlier events to be fitted to.
     if not predictor.ranker or not len(targets):
         return
-    count = min(max(len(events) // EVENTS_A_LIST, FEWEST_LISTS), MOST_LISTS)
+    usual_count = min(len(events) // EVENTS_A_LIST, MOST_LISTS)
+    count = max(round(usual_count * predictor.config.finetune.example_share), FEWEST_LISTS)
     lists = ListMaker(predictor, events, targets, pool, count).make(callback)
     usual = EPOCHS + bool(predictor.description.attributes)
     epochs = max(usual, min(math.ceil(FEWEST_STEPS * LISTS_A_STEP / len(lists.inputs)), MOST_EPOCHS))
