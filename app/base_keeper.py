@@ -5,22 +5,18 @@ import time
 
 from sqlalchemy import Connection
 
-from app.housekeeping import drop_unregistered
+from app.base_fits import LEAST_GROWTH, growth_since, refit
 from app.memory.lease import UpdaterLease
 from app.memory.state import ServingState
-from app.publishing import Draft
 from app.sql import jobs, versions
-from app.sql.head import Head, is_base, lock_head, read_head
-from app.sql.log import read_dataset, with_attributes
+from app.sql.head import Head, is_base, read_head
 from app.sql.versions import Version
 from app.status import BaseStatus
-from model.config import PRESETS, Config
 from model.errors import DamagedError
-lazy from model.training.base import base_version
 
 # A new fit is due when the log has grown by such a share, and so many times the last fit's length has passed since.
 # The first keeps all fits together to five times the cost of the last. The second lets a quiet log catch up.
-GROWTH_AND_WAIT = ((0.25, 2), (0.02, 100))
+GROWTH_AND_WAIT = ((0.25, 2), (LEAST_GROWTH, 100))
 SHORTEST_FIT_SECONDS = 0.5
 
 
@@ -53,18 +49,14 @@ class BaseKeeper:
         serving = await self.state.database.read(lambda connection: versions.get(connection, name)) if name else None
         if not serving or self._is_outdated(serving, head) or await asyncio.to_thread(self._is_damaged, serving):
             began = time.monotonic()
-            await asyncio.to_thread(self._refit, serving)
+            await asyncio.to_thread(refit, self.state.settings, self.state.database.blocking, serving)
             self._fitted_at = time.monotonic()
             self._took = max(self._fitted_at - began, SHORTEST_FIT_SECONDS)
             await self.state.refresh()
 
     def _is_outdated(self, serving: Version, head: Head) -> bool:
-        """Changes to nodes count as growth, and any rewrite of the log calls for a new fit."""
-        fit, waited = serving.metrics["base"], (time.monotonic() - self._fitted_at) / self._took
-        if fit["erasures"] != head.erasures:
-            return waited >= 1
-        entries, events = (head.offset - serving.offset) / max(serving.offset, 1), head.events / (fit["events"] or 0.5)
-        return any(max(entries, events - 1) >= growth and waited >= wait for growth, wait in GROWTH_AND_WAIT)
+        waited = (time.monotonic() - self._fitted_at) / self._took
+        return any(growth_since(serving, head) >= growth and waited >= wait for growth, wait in GROWTH_AND_WAIT)
 
     def _is_damaged(self, serving: Version) -> bool:
         try:
@@ -73,27 +65,3 @@ class BaseKeeper:
         except DamagedError:
             return True
         return False
-
-    def _refit(self, serving: Version | None) -> None:
-        database = self.state.database.blocking
-        with database.read() as connection:
-            before = read_head(connection)
-        log = with_attributes(database, before.offset, read_dataset(database, before.offset, features=()))
-        fitted = base_version(log, Config.of(**PRESETS["base"], device="cpu", **_data_settings(serving)))
-        draft = Draft.named(database, fitted.state, before.offset, before.erasures)
-        snapshot = draft.write_files(self.storage)
-        with database.write() as connection:
-            head = lock_head(connection)
-            is_wanted = head.wants_base and (head.deployment, head.version) == (before.deployment, before.version)
-            if is_wanted:
-                draft.register(connection, snapshot, fitted.report, pretrained=False)
-                versions.activate(connection, draft.name)
-                versions.prune(connection, self.state.settings.keep_versions)
-        if not is_wanted:
-            self.storage.remove(self.storage.root / draft.name)
-        drop_unregistered(database, self.storage)
-
-
-def _data_settings(serving: Version | None) -> dict[str, list[str]]:
-    """Those that `cpdg train --preset base` may have been given."""
-    return {name: serving.config[name] for name in ("target_kinds", "ignore_attributes")} if serving else {}

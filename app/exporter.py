@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from sqlalchemy import Connection
 
+from app.base_fits import refit_if_outdated
 from app.catalogue.conditions import read_max_per, read_where
 from app.errors import InvalidError, UnavailableError
 from app.events.times import iso
@@ -77,6 +78,8 @@ def export(settings: Settings, database: Database, wanted: Export, show: Show) -
     if wanted.what == "nodes":
         return {"rows": read_whole(database, show, partial(_write_nodes, wanted.path, settings.folder()))}
     if wanted.what != "events":
+        if not wanted.version:
+            refit_if_outdated(settings, database)
         with asyncio.Runner() as runner:
             table = _Answers(settings, database, runner, show).table(wanted)
             return {"rows": write_table(*table, wanted.path, settings.folder())}

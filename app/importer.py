@@ -111,7 +111,7 @@ class Importer:
 
     def _new_shape(self, connection: Connection, head: Head, opened: list[Rows]) -> bool | None:
         """Whether the log is to become bipartite or cease to be. Column names overrule only a few trial events."""
-        if why_fixed(connection) or head.no_dst:
+        if why_fixed(connection):
             return None
         is_trial = head.events <= trial_events.MOST_TRIAL_EVENTS and not imports.listed(connection)
         if self.options.bipartite is None and is_trial and self.settings.bipartite is None:
@@ -119,13 +119,15 @@ class Importer:
         return self.options.bipartite
 
     def _fit_earlier_events(self, head: Head, event_files: list[Rows], shift: int) -> dict[str, int]:
-        """Give them this import's kinds of node, and move any trial events back to its end. Returns their counts."""
+        """Give them this import's kinds of node, and put any trial events in their place. Returns their counts."""
         with self.database.write(LONG) as connection:
             changed = {}
             if head.bipartite is not None and lock_head(connection).bipartite is not None:
                 changed["reshaped"] = reshape(connection, bipartite=head.bipartite)
             if not self.allow_gap and has_trial_events(lock_head(connection), event_files):
                 changed["moved_back"] = trial_events.move_back(connection, *trial_limits(event_files, shift))
+            elif any(rows.count for rows in event_files):
+                trial_events.restore_times(connection, trial_limits(event_files, shift)[0])
         return {name: count for name, count in changed.items() if count}
 
     def _head(self, like: Head | None = None) -> Head:
@@ -168,12 +170,13 @@ class Importer:
             if rows.mapping.is_catalogue:
                 self.show(f"checking {rows.path.name}", 0)
                 found[rows] = Overlap(known_nodes=check_catalogue(self.database, head, rows))
+        as_stored = replace(head, bipartite=self._head().bipartite) if head.events else head  # It is reshaped later.
         for rows in event_files:
             self.show(f"checking {rows.path.name}", 0)
             if self._done_before(head, rows, shift):
                 found[rows] = Overlap(matched=rows.count)
             else:
-                found[rows] = check_events(self.database, head, rows, shift, self.existing)
+                found[rows] = check_events(self.database, as_stored, rows, shift, self.existing)
         return found
 
     def _done_before(self, head: Head, rows: Rows, shift: int) -> int | None:

@@ -43,6 +43,8 @@ class PretrainedFile(NamedTuple):
 
 def request_training(connection: Connection, request: Retrain, file: PretrainedFile | None = None) -> jobs.Job:
     name = request.version or versions.last_trained_to_serve(connection)
+    if not name and not request.task and request.mode == "full":  # The base model may have kept the first from serving.
+        name = versions.newest_trained(connection)
     earlier = versions.get(connection, name) if name else None
     earlier = None if is_base(name) else earlier  # The base preset never carries over.
     if request.task:

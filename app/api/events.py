@@ -22,7 +22,7 @@ LABELS: OneOrMany[PostedLabel] = OneOrMany(Label, examples.LABELS)
 
 Bipartite = Annotated[
     bool | None,
-    Query(description="Whether sources and destinations are two kinds of node. Fixed once a version is trained"),
+    Query(description="Whether sources and destinations are two kinds of node. For a new log"),
 ]
 
 
@@ -43,7 +43,7 @@ async def post_events(
     options = IngestOptions(allow_gap, dry_run)
     events = None if media_type(request) == NDJSON else await EVENTS.read(request)
     if bipartite is not None:
-        await service.ingest.set_shape(bipartite=bipartite, dry_run=dry_run)
+        await service.ingest.set_shape(bipartite, events or (), options)
     if events is None:
         stored = await service.ingest.stream(request.stream(), options)
     else:

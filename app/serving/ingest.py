@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 
 from app import limits
-from app.errors import OverloadedError, ServiceError, TooSlowError
+from app.errors import ConflictError, OverloadedError, ServiceError, TooSlowError
 from app.events.lines import Line, numbered_lines
 from app.events.schema import EVENT, NODE, Event, PostedLabel, PostedNode, one_line
 from app.memory.state import ServingState
@@ -18,8 +18,10 @@ from app.serving.coalescer import Coalescer
 from app.sql.append import Batch, Receipt, append_events
 from app.sql.database import BULK, LONG
 from app.sql.describing import append_nodes
+from app.sql.head import lock_head
 from app.sql.labels import append_labels
-from app.sql.reshaping import reshape
+from app.sql.reshaping import reshape, why_fixed
+from app.sql.trial_events import MOST_TRIAL_EVENTS
 from app.telemetry import ACCEPTED_EVENTS
 
 EVENTS_A_COMMIT = 5000
@@ -49,6 +51,13 @@ class IngestOptions(NamedTuple):
     dry_run: bool
 
 
+def _raise_any_refusal(receipt: Receipt, count: int) -> None:
+    if receipt.refused:
+        position, error = receipt.refused[0]
+        which = f"[{position}]." if count > 1 else ""
+        raise type(error)(f"{which}{error}. Nothing was stored")
+
+
 class Ingest:
     """Concurrent requests are committed as a group, and each then waits until the updater has applied its part."""
 
@@ -58,9 +67,25 @@ class Ingest:
         self.label_commits = Coalescer(self._commit_labels, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
         self.node_commits = Coalescer(self._commit_nodes, EVENTS_A_COMMIT, limits.EVENTS_WAITING)
 
-    async def set_shape(self, *, bipartite: bool, dry_run: bool) -> None:
-        if (await self.state.refresh()).bipartite != bipartite:
-            await self.state.database.write(partial(reshape, bipartite=bipartite), LONG, commit=not dry_run)
+    async def set_shape(self, bipartite: bool, events: Sequence[Event], options: IngestOptions) -> None:
+        """Give a log of a few trial events these kinds of node, unless the events that come with that are refused."""
+        if (await self.state.refresh()).bipartite == bipartite:
+            return
+        if self.state.settings.bipartite == (not bipartite):
+            raise ConflictError(f"bipartite: this server has CPDG_BIPARTITE={str(not bipartite).lower()}")
+
+        def change(connection: Connection, batches: list[Batch]) -> list[Receipt]:
+            if lock_head(connection).events > MOST_TRIAL_EVENTS:
+                remedy = why_fixed(connection) or "only `cpdg import` may change that for more than a few events"
+                raise ConflictError(f"bipartite: the log is already {'not ' * bipartite}bipartite, and {remedy}")
+            reshape(connection, bipartite=bipartite)
+            return append_events(connection, batches, bipartite) if batches else []
+
+        batch = Batch(events, allow_gap=options.allow_gap)
+        (trial,) = await self.state.database.write(partial(change, batches=[batch]), LONG, commit=False)
+        if not options.dry_run:
+            _raise_any_refusal(trial, len(events))
+            await self.state.database.write(partial(change, batches=[]), LONG)
             await self.state.refresh()
 
     async def _commit(self, batches: list[Batch], *, commit: bool = True) -> list[Receipt]:
@@ -132,10 +157,8 @@ class Ingest:
         return await self.state.database.write(append, BULK, commit=commit)
 
     async def _whole(self, receipt: Receipt, count: int, options: IngestOptions) -> IngestResult:
-        if receipt.refused and not options.dry_run:
-            position, error = receipt.refused[0]
-            which = f"[{position}]." if count > 1 else ""
-            raise type(error)(f"{which}{error}. Nothing was stored")
+        if not options.dry_run:
+            _raise_any_refusal(receipt, count)
         return await self._with_refusals(receipt, options)
 
     async def stream(

@@ -42,7 +42,7 @@ def erase_node(connection: Connection, name: str) -> Removed:
     head = lock_head(connection)
     node = head.ids.source(read_value(connection, head.ids, "node", name))
     key, item = node_keys([node, head.ids.destination(name)]).tolist()
-    waiting = _drop_held(connection, head, (held_labels.c.node == key) | (held_labels.c.partner == key))
+    waiting = drop_held(connection, head, (held_labels.c.node == key) | (held_labels.c.partner == key))
     if key not in (found := names(connection, [key, item])) and not waiting:
         hint = f"; to erase the item, write {found[item]!r}" if item in found else ""
         raise NotFoundError(f"node: {name!r} is in no event, and has no attributes{hint}")
@@ -75,7 +75,7 @@ def undo_import(connection: Connection, number: int) -> Removed:
     if not connection.execute(delete(imports).where(imports.c.id == number)).rowcount:
         raise NotFoundError(f"there is no import {number}; `cpdg imports` lists them")
     claims.release(connection, number)
-    waiting = _drop_held(connection, head, held_labels.c.imported == number)
+    waiting = drop_held(connection, head, held_labels.c.imported == number)
     removed = _remove(
         connection,
         head,
@@ -101,7 +101,7 @@ def delete_event(connection: Connection, *, name: str | None, offset: int | None
     return _remove(connection, head, wanted, false(), false())
 
 
-def _drop_held(connection: Connection, head: Head, which: ColumnElement[bool]) -> int:
+def drop_held(connection: Connection, head: Head, which: ColumnElement[bool]) -> int:
     dropping = delete(held_labels).where(which).returning(held_labels.c.value.label("label"), held_labels.c.task)
     dropped = connection.execute(dropping).all()
     head.held, head.labels = head.held - len(dropped), head.labels - len(dropped)

@@ -41,6 +41,7 @@ class Head:
     erased_until: int | None
     described: int
     last_base: int
+    lost_version: bool
 
     @property
     def ids(self) -> IdSpace:
@@ -53,8 +54,8 @@ class Head:
 
     @property
     def wants_base(self) -> bool:
-        """With no version chosen, that holds only if none was ever trained. The base model must not hide a lost one."""
-        return is_base(self.version) or not (self.version or self.last_version)
+        """It holds with no version chosen too, but the base model must not hide a lost one."""
+        return is_base(self.version) or not (self.version or self.lost_version)
 
 
 def is_base(version: str | None) -> bool:

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, Text, func, liter
 from app.sql.head import read_head
 from app.sql.standing import ON_THE_EVENT, label_of_event, newest_label
 from app.sql.tables import attribute_changes, events, labels, nodes
+from app.sql.trial_events import SENT_TIME
 from model.events import DEFAULT_TASK, TAGS
 
 PAGE = 20_000
@@ -20,8 +21,7 @@ def _listing(no_dst: bool, task: ColumnElement[Any]) -> Select[*tuple[Any, ...]]
     src, dst, event = nodes.alias(), nodes.alias(), events.c
     label = label_of_event(task).label("label")
     ends = (src.c.id.label("src"), (null() if no_dst else dst.c.id).label("dst"))
-    time = func.coalesce(event.sent_time, event.time).label("time")
-    columns = select(*ends, time, event.id, event.features, label, *(event[tag] for tag in TAGS))
+    columns = select(*ends, SENT_TIME, event.id, event.features, label, *(event[tag] for tag in TAGS))
     return columns.select_from(events).join(src, src.c.key == event.src).join(dst, dst.c.key == event.dst)
 
 

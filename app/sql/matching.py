@@ -13,6 +13,7 @@ from app.sql import tombstones, versions
 from app.sql.head import Head
 from app.sql.nodes import rows_among
 from app.sql.tables import events
+from app.sql.trial_events import SENT_TIME
 from model.events import DEFAULT_TASK, TAGS
 from model.ids import node_keys
 
@@ -20,7 +21,7 @@ Meeting = tuple[int, int, int]  # source, destination, time
 
 
 # A row of the log. The fields of a named tuple are read several times faster than those of SQLAlchemy's rows.
-STORED = select(*(column for column in events.c if column.name != "digest"))
+STORED = select(*(SENT_TIME if column.name == "time" else column for column in events.c if column.name != "digest"))
 if TYPE_CHECKING:
     Stored = Any
 else:

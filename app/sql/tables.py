@@ -43,6 +43,7 @@ head = Table(
     Column("erased_until", BigInteger),  # the latest of the tombstones' times
     required("described"),  # the offset of the newest change to a node's attributes
     required("last_base"),
+    required("lost_version", Boolean),  # A restore has left out the trained version that should serve.
 )
 
 nodes = Table("nodes", metadata, primary("key"), required("id", Text), required("destination", Boolean))

@@ -7,23 +7,27 @@ from sqlalchemy import Connection, func, select, update
 
 from app.sql.head import change_head, lock_head
 from app.sql.tables import events, labels, versions
+from model.times import LATEST
 
 MOST_TRIAL_EVENTS = 100
 
 event = events.c
+SENT_TIME = func.coalesce(event.sent_time, event.time).label("time")
 
 
 def move_back(connection: Connection, after: int, to: int) -> int:
     """Move the events that lie after one time to another. Returns how many there were."""
-    head, sent_time = lock_head(connection), func.coalesce(event.sent_time, event.time)
-    moved = connection.execute(update(events).where(event.time > after).values(sent_time=sent_time, time=to)).rowcount
+    head = lock_head(connection)
+    moved = connection.execute(update(events).where(event.time > after).values(sent_time=SENT_TIME, time=to)).rowcount
     if moved:
         _note_moved(connection, head.offset, head.erasures)
     return moved
 
 
-def restore_times(connection: Connection) -> None:
-    head, moved = lock_head(connection), event.sent_time.is_not(None)
+def restore_times(connection: Connection, through: int = LATEST) -> None:
+    """Give their own times back to those that were sent by then. They are among the log's first events."""
+    first = select(event.offset).order_by(event.offset).limit(MOST_TRIAL_EVENTS)
+    head, moved = lock_head(connection), event.offset.in_(first) & (event.sent_time <= through)
     if connection.execute(update(events).where(moved).values(time=event.sent_time, sent_time=None)).rowcount:
         _note_moved(connection, head.offset, head.erasures)
 

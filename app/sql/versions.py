@@ -44,7 +44,7 @@ def forget(connection: Connection, name: str) -> None:
     """If it was the chosen one, the last trained one that served takes its place. The base model never does."""
     connection.execute(delete(versions).where(versions.c.version == name))
     if lock_head(connection).version == name:
-        change_head(connection, version=last_trained_to_serve(connection))
+        change_head(connection, version=last_trained_to_serve(connection), lost_version=not is_base(name))
 
 
 def last_trained_to_serve(connection: Connection) -> str | None:

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from datetime import timedelta
+from typing import Any, Literal, cast
 
 import narwhals as nw
+
+from cpdg_client.values import plain
 
 type Row = Mapping[str, Any]
 type Rows = nw.typing.IntoDataFrame | Iterable[Row] | Row
@@ -22,7 +25,7 @@ OTHER_NAMES = {
 ROWS_AT_ONCE = 10_000
 
 
-def _plain(name: object) -> str:
+def _bare(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).lower())
 
 
@@ -34,8 +37,8 @@ class Frame:
         self.check(self.columns.values())
         for key in (key for key in keys if key not in self.columns):
             free = [name for name in frame.columns if name not in self.columns.values()]
-            found = [name for name in free if _plain(name) == key]
-            found = found or [name for name in free if _plain(name) in OTHER_NAMES.get(key, ())]
+            found = [name for name in free if _bare(name) == key]
+            found = found or [name for name in free if _bare(name) in OTHER_NAMES.get(key, ())]
             if len(found) > 1:
                 raise ValueError(f"{key} could be any of the columns {found}: name one with {key}=")
             if found:
@@ -48,8 +51,9 @@ class Frame:
         if missing := [name for name in names if name not in self.frame.columns]:
             raise ValueError(f"the frame has no column {missing[0]!r}, but only {self.frame.columns}")
 
-    def has_times(self) -> bool:
-        return any(dtype in (nw.Datetime, nw.Date) for dtype in self.frame.schema.dtypes())
+    def others(self, features: Sequence[str] = ()) -> list[str]:
+        """The columns that hold no key, and are not among these."""
+        return [name for name in self.frame.columns if name not in (*self.columns.values(), *features)]
 
     def require(self, key: str) -> None:
         if key not in self.columns:
@@ -61,7 +65,7 @@ class Frame:
 
     def side_of(self, key: str) -> Literal["user", "item"] | None:
         """The side that the name of this key's column tells."""
-        name = _plain(self.columns.get(key))
+        name = _bare(self.columns.get(key))
         return "user" if name in USERS else "item" if name in ITEMS else None
 
     def shared_id(self) -> Any:
@@ -72,14 +76,20 @@ class Frame:
             default=None,
         )
 
+    def values(self, name: str, start: int) -> list[Any]:
+        """Some of a column. Durations become seconds, and bytes become text."""
+        values = self.frame.get_column(name)[start : start + ROWS_AT_ONCE].to_list()
+        if self.frame.schema[name] in (nw.Duration, nw.Binary, nw.Object):
+            return [plain(each) if isinstance(each, bytes | timedelta) else each for each in values]
+        return values
+
     def rows(self, group: str = "", grouped: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
         """The `grouped` columns go together under the key `group`."""
         self.check(grouped)
         keys, names = list(self.columns), list(map(str, grouped))
         for start in range(0, len(self), ROWS_AT_ONCE):
-            part = self.frame[start : start + ROWS_AT_ONCE]
-            own = zip(*(part.get_column(name).to_list() for name in self.columns.values()), strict=True)
-            others = zip(*(part.get_column(name).to_list() for name in grouped), strict=True)
+            own = zip(*(self.values(name, start) for name in self.columns.values()), strict=True)
+            others = zip(*(self.values(name, start) for name in grouped), strict=True)
             for values in own:
                 row = dict(zip(keys, values, strict=True))
                 yield row | {group: dict(zip(names, next(others), strict=True))} if grouped else row
@@ -90,6 +100,13 @@ def as_frame(rows: Rows, keys: Sequence[str], named: Mapping[str, str | None]) -
     frame = nw.from_native(rows, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     if isinstance(frame, nw.DataFrame):
+        index = nw.maybe_get_index(frame)  # pandas may keep a column, such as the time, as the index.
+        if (
+            index is not None
+            and (any(index.names) or index.dtype.kind == "M")
+            and not {*index.names} & {*frame.columns}
+        ):
+            frame = nw.from_native(cast(Any, rows).reset_index(), eager_only=True)
         return Frame(frame, keys, named)
     if given := [key for key, name in named.items() if name is not None]:
         raise TypeError(f"{given[0]}= names a frame's column, and these rows are no frame")

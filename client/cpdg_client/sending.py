@@ -21,6 +21,8 @@ MOST_TRIAL_EVENTS = 100
 
 
 class Sending[Mode](Connection[Mode]):
+    _was_told_shape = False  # Once a call has said `bipartite`, no later one guesses it.
+
     @call
     def send(
         self,
@@ -45,15 +47,17 @@ class Sending[Mode](Connection[Mode]):
         An event with no id gets a random one, so no retry stores it twice. Sending it in a second call does.
         """
         named = {"src": src, "dst": dst, "time": time, "id": id, "kind": kind, "label": label}
-        frame, listed = as_frame(events, EVENT_KEYS, named), [features] if isinstance(features, str) else features
+        frame = as_frame(events, EVENT_KEYS, named)
+        listed = [features] if isinstance(features, str) else [] if features is None else list(features)
+        self._was_told_shape |= bipartite is not None
         if frame is not None:
             frame.require("src")
-            if "time" in frame.columns or frame.has_times():  # Without one, each event is of the present.
+            if "time" in frame.columns or frame.others(listed):  # Only a frame with nothing else is of the present.
                 frame.require("time")
-            bipartite = (yield from self._shape_of(frame)) if bipartite is None else bipartite
+            bipartite = bipartite if self._was_told_shape else (yield from self._shape_of(frame))
         elif listed:
             raise TypeError("features= names a frame's columns, and these rows are no frame")
-        rows = as_rows(events) if frame is None else frame.rows("features", listed or ())
+        rows = as_rows(events) if frame is None else frame.rows("features", listed)
         query = {"bipartite": bipartite, "allow_gap": allow_gap or None, "dry_run": dry_run or None}
         with _bar(events, frame, "events", progress) as bar:
             return (yield from self._store("/events", _with_ids(rows), query, bar, skip_bad_rows=skip_bad_rows))
@@ -80,10 +84,12 @@ class Sending[Mode](Connection[Mode]):
         if frame is not None:
             frame.require("label")
         rows = as_rows(labels) if frame is None else frame.rows()
-        rows = rows if task is None else ({**row, "task": task} for row in rows)
+        rows = list(rows if task is None else ({**row, "task": task} for row in rows))
+        # A label of a node with no time takes that of its arrival, so a retry would store it twice.
+        repeatable = all(_has(row, "event") or _has(row, "time") for row in rows)
         with _bar(labels, frame, "labels", progress) as bar:
             query = {"allow_gap": allow_gap or None, "dry_run": dry_run or None}
-            return (yield from self._store("/labels", rows, query, bar))
+            return (yield from self._store("/labels", rows, query, bar, repeatable=repeatable))
 
     @call
     def send_nodes(
@@ -103,8 +109,7 @@ class Sending[Mode](Connection[Mode]):
         if frame is not None:
             frame.require("node")
             side = side or frame.side_of("node")
-            others = [name for name in frame.frame.columns if name not in frame.columns.values()]
-            rows = frame.rows("attributes", others if attributes is None else attributes)
+            rows = frame.rows("attributes", frame.others() if attributes is None else list(attributes))
         rows = rows if side is None else ({**row, "side": side} for row in rows)
         with _bar(nodes, frame, "nodes", progress) as bar:
             query = {"dry_run": dry_run or None}
@@ -116,6 +121,7 @@ class Sending[Mode](Connection[Mode]):
             return None
         status = yield from self._ask(answers.Status, "GET", "/status")
         is_new = status.events <= MOST_TRIAL_EVENTS and (status.activated or "base").startswith("base")
+        is_new = is_new and not (status.no_dst or status.jobs.get("queued") or status.jobs.get("running"))
         has_two_kinds = (frame.side_of("src"), frame.side_of("dst")) == ("user", "item")
         if has_two_kinds and is_new:
             return True
@@ -127,14 +133,23 @@ class Sending[Mode](Connection[Mode]):
         return None
 
     def _store(
-        self, path: str, rows: Iterable[Row], query: dict[str, Any], bar: tqdm[Any], *, skip_bad_rows: bool = False
+        self,
+        path: str,
+        rows: Iterable[Row],
+        query: dict[str, Any],
+        bar: tqdm[Any],
+        *,
+        skip_bad_rows: bool = False,
+        repeatable: bool = True,
     ) -> Steps[answers.Stored]:
         """JSON stores a batch whole or not at all, and NDJSON leaves out its bad lines."""
         total, done = answers.Stored(0, 0, [], 0, 0, applied=True), 0
         for lines in _batches(rows):
             body, media_type = (b"\n".join(lines), NDJSON) if skip_bad_rows else (b"[%b]" % b",".join(lines), JSON)
             try:
-                stored = yield from self._ask(answers.Stored, "POST", path, query, body, media_type=media_type)
+                stored = yield from self._ask(
+                    answers.Stored, "POST", path, query, body, media_type=media_type, repeatable=repeatable
+                )
             except CpdgError as error:
                 if done and not query["dry_run"]:
                     error.stored_rows = done
@@ -154,8 +169,11 @@ def _bar(rows: Rows, frame: Frame | None, unit: str, progress: bool | None) -> t
 def _with_ids(events: Iterable[Row]) -> Iterator[Row]:
     prefix = secrets.token_urlsafe(12)
     for number, event in enumerate(events):
-        has_id = "id" in event and to_json(event["id"]) != b"null"  # pandas has several ways to write nothing.
-        yield event if has_id else {**event, "id": f"{prefix}-{number}"}
+        yield event if _has(event, "id") else {**event, "id": f"{prefix}-{number}"}
+
+
+def _has(row: Row, key: str) -> bool:
+    return key in row and to_json(row[key]) != b"null"  # pandas has several ways to write nothing.
 
 
 def _batches(rows: Iterable[Row]) -> Iterator[list[bytes]]:

@@ -115,9 +115,10 @@ ORDERS = {
     [
         pd.DataFrame(ORDERS, index=[5, 5]),
         pd.DataFrame(ORDERS).convert_dtypes().assign(Timestamp=lambda rows: rows.Timestamp.dt.tz_convert("Asia/Tokyo")),
+        pd.DataFrame(ORDERS).set_index("Timestamp"),
         pl.DataFrame(ORDERS).with_columns(pl.col("Timestamp").dt.replace_time_zone(None)).lazy(),
     ],
-    ids=["pandas", "nullable, in another zone", "lazy Polars, with no zone"],
+    ids=["pandas", "nullable, in another zone", "indexed by time", "lazy Polars, with no zone"],
 )
 def test_any_frame_gives_the_same_events(new, frame, capsys):
     assert new.send(frame, features=["price", "weight", "gift"]).accepted == 2
@@ -136,7 +137,7 @@ def test_a_frame_that_could_be_misread_is_refused_whole(new):
         ({"who": [1], "dst": [2]}, "is plainly the src: name one with src="),
         ({"user": [1], "customer": [1], "dst": [2]}, "src could be any of the columns"),
         ({"src": [1, None], "dst": [2, 3]}, "'src' is empty in 1 rows, such as row 1"),
-        ({"src": [1], "dst": [2], "ordered": [NOON]}, "is plainly the time"),
+        ({"src": [1], "dst": [2], "ordered": ["2020-01-01"]}, "is plainly the time"),
         ({"src": [1, 1], "dst": [2, 3], "time": [NOON, None]}, "'time' is empty"),
         ({"sender": [1, 2], "receiver": [2, 3]}, "say bipartite=True"),
     ]:
@@ -144,6 +145,15 @@ def test_a_frame_that_could_be_misread_is_refused_whole(new):
             with pytest.raises(ValueError, match=complaint):
                 new.send(library.DataFrame(columns))
     assert new.status().events == 0
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_both_libraries_send_the_same_values(new, library):
+    frame = library.DataFrame({"user": [b"abc"], "item": [1], "stay": [timedelta(days=1)]})
+    new.send(frame, features=frame.columns[2:], bipartite=False)
+    new.send(frame, features="stay")
+    assert [(each.src, each.features) for each in new.events()] == [("abc", {"stay": 86400})] * 2
+    assert [each.dst for each in new.recommend("abc", allow=frame["item"]).items] == ["1"]
 
 
 def test_it_does_not_wait_for_a_classifier_that_needs_training(new, monkeypatch):

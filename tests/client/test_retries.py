@@ -47,6 +47,10 @@ def test_a_lost_answer_stores_no_event_twice_and_repeats_no_erasure(new, sleeps)
     assert new.send(twins).accepted == 2 and "id" not in twins[0]
     with pytest.raises(UnreachableError, match="gave no answer: lost"):
         through(new, lost).erase("a")
+    new.send({"src": "c", "dst": "d"})
+    with pytest.raises(UnreachableError):
+        through(new, lost).send_labels({"node": "c", "label": "fraud"})
+    assert new.status().labels == 1
 
 
 def test_it_waits_as_long_as_it_is_asked_to_unless_that_is_too_long(new, sleeps):

@@ -158,3 +158,76 @@ def test_trial_events_spoil_no_later_import(empty, file):
 
         empty.train()
         assert "v1 was trained on it" in refusal(client.post("/events?bipartite=false", json=HISTORY[0]), 409)
+
+
+def test_a_change_of_shape_that_is_refused_changes_nothing(deploy):
+    with deploy().serve() as client:
+
+        def post(bipartite, *events):
+            return client.post(f"/events?bipartite={bipartite}", json=events)
+
+        post(False, {"src": "7", "dst": "7", "id": "one"})
+        assert "Nothing was stored" in refusal(post(True, {"src": "8", "dst": "9", "id": "one"}), 409)
+        assert status(client)["bipartite"] is False
+        assert post(True, {"src": "7", "dst": "8"}).json()["accepted"]
+        assert "'7' is the id of both a user and an item" in refusal(post(False, {"src": "1", "dst": "2"}), 409)
+        post(True, *[{"src": "a", "dst": "b"}] * 100)
+        assert "only `cpdg import`" in refusal(post(False, {"src": "1", "dst": "2"}), 409)
+    with deploy(bipartite=False).serve() as client:
+        assert "CPDG_BIPARTITE=false" in refusal(post(True, {"src": "1", "dst": "2"}), 409)
+
+
+def test_a_log_with_no_destinations_keeps_its_shape(deploy, file):
+    deployment = deploy()
+    deployment.command("import", file([("a", END), ("b", END + 1)], "src,time"), "--no-dst")
+    with deployment.serve() as client:
+        assert "no destination" in refusal(client.post("/events?bipartite=true", json={"src": "a"}), 409)
+
+
+def test_held_labels_can_be_erased_after_a_change_of_shape(empty):
+    with empty.serve() as client:
+        client.post("/events", json=[{"src": "a", "dst": dst, "id": at} for at, dst in enumerate("bbc")])
+        client.post("/labels", json=[{"event": at, "label": "fraud"} for at in (1, 2)])
+        for at in (1, 2):
+            client.delete(f"/admin/events?id={at}", headers=ADMIN)
+        client.post("/events?bipartite=true", json={"src": "a", "dst": "b"})
+        assert client.delete("/admin/nodes?node=a", headers=ADMIN).json()["labels"] == 1
+        assert (empty.head().held, empty.head().labels) == (0, 0)
+
+
+def test_an_import_that_changes_the_shape_still_finds_its_events_in_the_log(deploy, file):
+    deployment, rows = deploy(), [(f"u{at % 9}", f"i{at % 7}", END + at, at) for at in range(210)]
+    deployment.command("import", file(rows[:200], "src,dst,time,id"))
+    assert deployment.command("import", file(rows, "src,dst,time,id"), "--bipartite", "--json")["accepted"] == 10
+
+
+@pytest.mark.parametrize(("has_ids", "by_export"), [(False, False), (False, True), (True, True)])
+def test_trial_events_go_back_to_their_own_times_once_the_log_reaches_those(deploy, file, tmp_path, has_ids, by_export):
+    deployment, day = deploy(), 86400
+    deployment.append([{"src": "a", "dst": "b", "time": END + 200 * day} | ({"id": "trial"} if has_ids else {})])
+    deployment.command("import", file([("u", f"i{at}", END + at * day // 4) for at in range(200)]))
+    assert deployment.head().newest < (END + 50 * day) * 1e6
+    if by_export:
+        deployment.command("export", "events", tmp_path / "out.csv")
+        assert deployment.command("import", tmp_path / "out.csv", "--allow-gap", "--json")["accepted"] == 0
+    else:
+        deployment.command("import", file([("u", f"i{at}", END + at * day) for at in range(50, 199)]))
+    assert deployment.head().newest == (END + 200 * day) * 1e6
+
+
+def test_an_export_with_no_server_uses_a_fit_to_the_present_log(deploy, tmp_path):
+    deployment = deploy()
+    with deployment.serve():
+        pass
+    deployment.append(HISTORY)
+    deployment.command("export", "recommendations", tmp_path / "top.csv")
+    assert deployment.command("models", "--json")["models"][0]["metrics"]["base"]["events"] == len(HISTORY)
+
+
+def test_it_serves_beside_a_version_that_was_never_activated_whose_settings_carry_over(deploy):
+    deployment = deploy()
+    deployment.append(HISTORY)
+    deployment.train(activate="never", class_epochs=0)
+    with deployment.serve() as client:
+        fitted_to(client, len(HISTORY))
+        assert client.post("/admin/retrain", json={}, headers=ADMIN).json()["config"]["width"] == 16

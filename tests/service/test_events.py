@@ -28,7 +28,7 @@ def stored(client):
 
 def test_with_no_version_to_serve_events_are_kept_and_queries_say_how_to_train(empty):
     with empty.database.write() as connection:
-        change_head(connection, last_version=1)  # One was trained and is lost, and the base model must not hide that.
+        change_head(connection, lost_version=True)  # The base model must not hide that.
     with empty.serve() as client:
         assert client.post("/events", json={"src": "a", "dst": "b"}).json() == {
             "accepted": 1,
