@@ -10,7 +10,7 @@ import numpy as np
 from model.compiled import kernel
 from model.events import Array
 
-REASONS = ("again", "habit", "routine", "successor", "group", "peer", "friend", "reply", "trend", "wave", "popular")
+REASONS = ("again", "habit", "routine", "successor", "group", "peer", "friend", "reply", "trend", "popular")
 (
     AGAIN,  # one of the source's last few destinations
     HABIT,  # any of its earlier ones
@@ -21,7 +21,6 @@ REASONS = ("again", "habit", "routine", "successor", "group", "peer", "friend", 
     FRIEND,  # a partner of one of its partners
     REPLY,  # The event is instead an answer to a recent one.
     TREND,  # that of a recent event
-    WAVE,  # that of a recent event in the source's own circle, or one that has only just arrived
     POPULAR,
 ) = range(len(REASONS))
 
@@ -45,7 +44,6 @@ class Behaviour(NamedTuple):
     group_size: int
     loyalty: float  # the chance that a choice by group stays in that of the source's newest destination
     trend_reach: float  # in events
-    circles: int  # Sources whose numbers differ by a multiple of this take up the same things at the same time.
 
 
 class Memories(NamedTuple):
@@ -113,15 +111,6 @@ def _recent_event(event: int, reach: float) -> int:
 
 
 @kernel
-def _of_circle(items: Population, circles: Memories, circle: int, moment: float) -> int:
-    if np.random.random() < 0.85:
-        return _back(circles, circle, np.random.geometric(0.05) - 1)
-    drawn = np.random.randint(0, len(items.arrival), TRIES)
-    ages = moment - items.arrival[drawn]
-    return int(drawn[np.argmin(np.where(ages < 0, 2.0, ages))])
-
-
-@kernel
 def choose_partners(
     actors: Array, moments: Array, items: Population, behaviour: Behaviour, sources: int, seed: int
 ) -> tuple[Array, Array]:
@@ -130,7 +119,6 @@ def choose_partners(
     size, src, dst = len(items.arrival), actors.copy(), np.full(len(actors), NONE, np.int64)
     sent = Memories(np.empty((sources, REMEMBERED), np.int32), np.zeros(sources, np.int64))
     received = Memories(np.empty((size, REMEMBERED), np.int32), np.zeros(size, np.int64))
-    circles = Memories(np.empty((behaviour.circles, REMEMBERED), np.int32), np.zeros(behaviour.circles, np.int64))
     for event, moment in enumerate(moments):
         for attempt in range(TRIES):
             reason = np.searchsorted(behaviour.reasons, np.random.random()) if attempt < TRIES // 2 else POPULAR
@@ -154,8 +142,6 @@ def choose_partners(
                 source, chosen = dst[earlier], src[earlier]
             elif reason == TREND and earlier >= 0:
                 chosen = src[earlier] if behaviour.is_one_sided and np.random.random() < 0.4 else dst[earlier]
-            elif reason == WAVE:
-                chosen = _of_circle(items, circles, source % behaviour.circles, moment)
             elif reason == POPULAR:
                 chosen = _by_weight(items, 0, size, moment)
 
@@ -165,7 +151,5 @@ def choose_partners(
                 src[event], dst[event] = source, chosen
                 _note(sent, source, chosen)
                 _note(received, chosen, source)
-                if reason == WAVE:
-                    _note(circles, source % behaviour.circles, chosen)
                 break
     return src, dst

@@ -12,8 +12,8 @@ START = 1_500_000_000 * SECOND
 
 # How much each reason tends to weigh in each style of log. One log's own shares are drawn around these.
 STYLES: dict[str, dict[str, float]] = {
-    "reviews": {"group": 6, "peer": 2, "successor": 1, "popular": 3, "trend": 1, "wave": 3},
-    "shop": {"group": 4, "peer": 1, "successor": 1.5, "popular": 2, "trend": 1, "wave": 1, "habit": 2, "routine": 1},
+    "reviews": {"group": 6, "peer": 2, "successor": 1, "popular": 3, "trend": 1},
+    "shop": {"group": 4, "peer": 1, "successor": 1.5, "popular": 2, "trend": 1, "habit": 2, "routine": 1},
     "browsing": {"group": 2, "peer": 1, "successor": 2, "popular": 1, "trend": 1, "habit": 2, "again": 4, "routine": 1},
     "messages": {"group": 1, "friend": 1, "popular": 1, "trend": 1, "habit": 3, "again": 2, "routine": 1, "reply": 3},
     "forum": {"group": 1, "friend": 1, "peer": 1, "popular": 1, "trend": 5, "habit": 1, "again": 1, "reply": 1},
@@ -48,7 +48,6 @@ def generate(style: str, count: int, random: np.random.Generator) -> Events:
         group_size=int(min(between(4, 150), items / 2)),
         loyalty=random.uniform(0.3, 0.95),
         trend_reach=between(20, max(40, count / 20)),
-        circles=round(between(2, max(4, sources / 30))),
     )
     moments = (times[order] - times.min()) / max(np.ptp(times), 1)
     src, dst = choose_partners(actors[order], moments, catalogue, behaviour, sources, int(random.integers(2**31)))

@@ -27,19 +27,19 @@ from model.training.trainer import Objective, Step, Trainer
 
 LOGS_AT_ONCE = 24  # whose memory is held
 LOGS_A_STEP = 3
-PROFILE_NOISE = 0.08
+PROFILE_NOISE = 0.16
 SCALING_LOGS, SCALING_QUERIES = 60, 300
 
 
 @dataclass(frozen=True)
 class Recipe:
-    logs: int = 600
-    queries: int = 2500  # from one log, at most
+    logs: int = 400
+    queries: int = 2000  # from one log, at most
     queries_a_step: int = 100  # from each of its logs
     negatives: int = 12
     rate: float = 4e-3
-    ranking_logs: int = 120
-    lists: int = 600  # from one log, at most
+    ranking_logs: int = 240
+    lists: int = 500  # from one log, at most
     ranking_epochs: int = 3
     trust: float = 0.75
     seed: int = 0

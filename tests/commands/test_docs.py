@@ -21,7 +21,7 @@ DAY = 86400
 START = int(time.time()) - 80 * DAY
 
 
-def follow(page, folder, **files):
+def follow(page, folder, *, serving=False, **files):
     """Runs each sh block in turn, and returns all that was printed."""
     for name, rows in files.items():
         (folder / f"{name}.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
@@ -33,6 +33,8 @@ def follow(page, folder, **files):
     api, printed = Api(environment, "--no-trainer"), ""
     api.client.headers.clear()
     with contextlib.ExitStack() as stack:
+        if serving:
+            stack.enter_context(api).wait_for("live")
         for block in re.findall(r"```sh\n(.*?)```", (DOCS / page).read_text(), re.S):
             for line in block.splitlines():
                 if line == "cpdg serve":
@@ -50,6 +52,15 @@ def follow(page, folder, **files):
 
 def class_auc(printed):
     return [float(figure) for figure in re.findall(r"precision +recall\n +CPDG +(\S+)", printed)]
+
+
+def test_the_readmes_first_five_minutes(tmp_path):
+    rows = [["user_id", "item_id", "time"], *([at % 20, at * at % 23, 1_300_000_000 + 900 * at] for at in range(400))]
+    printed, (stored, recommended, scored, similar) = follow("../README.md", tmp_path, serving=True, events=rows)
+    assert stored["applied"] and 0 < scored["score"] < 1 and scored["model"].startswith("base")
+    assert {item["dst"] for item in recommended["items"]} == {"book-4", "book-9"}
+    assert similar["items"][0]["node"] == "book-4"
+    assert "3 trial events count as of this log's end" in printed and "v1 " in printed
 
 
 def test_the_tutorial(tmp_path):
