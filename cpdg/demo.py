@@ -84,7 +84,9 @@ def run_demo(port: int) -> None:
             history, rest = messages()
             with database.write() as connection:
                 append_events(connection, [Batch(history)], False)
-            job = train_now(settings, database, Retrain(preset="quick", set=TRAINING), None, lambda step: show(*training_step(step)))
+            job = train_now(
+                settings, database, Retrain(preset="quick", set=TRAINING), None, lambda step: show(*training_step(step))
+            )
         print("\n".join(metric_lines(job.metrics)), flush=True)
         threading.Thread(target=stream, args=(f"http://127.0.0.1:{port}", settings, history, rest), daemon=True).start()
         run_server(settings, "127.0.0.1", port, 1, trainer=True)
