@@ -172,7 +172,7 @@ def test_a_request_does_not_join_a_job_that_began_on_an_older_log(deploy):
         assert request_training(connection, Retrain()).id == 2
 
 
-def test_shutdown_ends_a_step_that_swallowed_its_cancellation(empty, monkeypatch):
+def test_shutdown_ends_a_step_that_swallowed_its_cancellation(trained, monkeypatch):
     calls = []
 
     async def swallowing(_):
@@ -183,6 +183,6 @@ def test_shutdown_ends_a_step_that_swallowed_its_cancellation(empty, monkeypatch
             await asyncio.Event().wait()
 
     monkeypatch.setattr(ServingState, "refresh", swallowing)
-    with empty.serve(wait=False):
+    with trained.serve(wait=False):
         until(lambda: calls)
     assert len(calls) == 1

@@ -145,6 +145,8 @@ def test_replicas_read_each_others_writes_switch_together_and_pass_on_the_lease(
             for event in awkward(20):
                 second.post("/events", json=event)
                 second.get("/score", params={"src": event["src"], "dst": event["dst"]})
+            for client in (first, second):  # Or the late event might be put in order between the two answers.
+                deployment.await_order(client)
             assert assert_parity(first) == pytest.approx(assert_parity(second), abs=1e-5)
             holder.close()
             write_here_and_read_there(second, second, "c")
