@@ -1,4 +1,6 @@
-"""Moves arrays to the model's device."""
+"""Moves arrays between the host and the model's device. No copy makes its caller wait for a GPU."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -18,3 +20,21 @@ def upload(array: Array, device: torch.device) -> Tensor:
         pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
         np.copyto(pinned.numpy(), array)  # torch's own copy would start a team of threads in each caller's thread
         return pinned.to(device, non_blocking=True)
+
+
+def start_copy(targets: list[Tensor], sources: list[Tensor]) -> Callable[[], None]:
+    """Begin to copy tensors. The targets may be read once the function that this returns has been called."""
+    if targets[0].device == sources[0].device:
+        torch._foreach_copy_(targets, sources)
+        return lambda: None
+    pinned = [torch.empty(source.shape, dtype=source.dtype, pin_memory=True) for source in sources]
+    for staged, source in zip(pinned, sources, strict=True):
+        staged.copy_(source, non_blocking=True)
+    arrived = torch.cuda.Event()
+    arrived.record()
+
+    def finish() -> None:
+        arrived.synchronize()
+        torch._foreach_copy_(targets, pinned)
+
+    return finish

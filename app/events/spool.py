@@ -1,19 +1,9 @@
 """Gathers a long log into memory-mapped columns, which the system can page out."""
 
-import os
-from tempfile import TemporaryFile
-
 import numpy as np
 
-from model.events import Array, Events
-
-
-def _mapped(size: int, kind: type) -> Array:
-    with TemporaryFile() as file:  # the mapping outlives the name, and the space is freed with it
-        file.truncate(length := max(size, 1) * np.dtype(kind).itemsize)
-        if hasattr(os, "posix_fallocate"):  # a full disk must be an error now, and not a bus error later
-            os.posix_fallocate(file.fileno(), 0, length)
-        return np.asarray(np.memmap(file, kind, "r+", shape=max(size, 1)))
+from model.events import Events
+from model.paging import paged_zeros
 
 
 class Spool:
@@ -21,14 +11,14 @@ class Spool:
 
     def __init__(self, most: int) -> None:
         self.most, self.count = most, 0
-        self.whole = Events(_mapped(most, np.int64), _mapped(most, np.int64), _mapped(most, np.int64))
+        self.whole = Events(paged_zeros(most, np.int64), paged_zeros(most, np.int64), paged_zeros(most, np.int64))
 
     def add(self, events: Events) -> None:
         whole, at = self.whole, slice(self.count, self.count + len(events))
         whole.src[at], whole.dst[at], whole.time[at] = events.src, events.dst, events.time
         for name, column in events.numbers.items():
             if name not in whole.numbers:
-                whole.numbers[name] = _mapped(self.most, np.float64)
+                whole.numbers[name] = paged_zeros(self.most, np.float64)
                 whole.numbers[name].fill(np.nan)
             whole.numbers[name][at] = column
         # Text columns hold references to shared strings, which cannot be mapped.

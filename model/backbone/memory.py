@@ -1,5 +1,6 @@
 """One memory step: a message, then a cell. Holds weights only; the states live in `model.state`."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -33,18 +34,26 @@ class Memory(nn.Module):
 
     def __init__(self, config: NetworkConfig, features: int, vectors: int, *, fused_cuda: bool) -> None:
         super().__init__()
-        self.is_fused = fused_cuda and config.width <= WIDEST_FUSED
         self.width, self.neighbours = config.width, config.neighbours
         self.message = MESSAGES[config.parts.message](config)
         self.reach = self.message.reach
         self.cell: Cell = CELLS[config.parts.cell](self.message.outputs, config.width)
         if config.aggregator != "none":
             self.cell = Aggregated(self.cell, self.message.outputs, mean=config.aggregator == "mean")
+        self.is_plain_gru = isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage)
+        self.is_fused = fused_cuda and self.is_plain_gru and config.width <= WIDEST_FUSED
         self.size = self.cell.size + features
         self.timing = nn.Linear(EDGE_INPUTS, CONTEXT)
         self.features = nn.Parameter(torch.randn(features, CONTEXT) * 0.3 / max(features, 1) ** 0.5)
         self.vectors = nn.Parameter(torch.randn(1 + vectors, CONTEXT) * 0.05)
         self.vector_dropout = config.vector_dropout
+
+    def for_steps(self) -> "Memory":
+        """The weights that take a table's steps: these, or a copy on the host if these are on a GPU.
+
+        A busy node's steps form a long chain, and a GPU would need several kernels for each link of it.
+        """
+        return self if self.vectors.is_cpu or self.is_fused else copy.deepcopy(self).cpu().eval()
 
     def vector(self, known: Tensor) -> Tensor:
         """The learned vectors of these rows of the per-node tables. Rare nodes share row 0."""
@@ -69,16 +78,15 @@ class Memory(nn.Module):
         """Write the result of step s into states[s]. The steps of one level do not read each other."""
         context = self.context(steps)
         states[: len(reads), self.cell.size :] = steps.features
-        if isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
-            if states.is_cpu:
-                gru_chain(states.numpy(), reads.numpy(), context.numpy(), *self.cell.transposed_weights())
-                return
-            if states.is_cuda and self.is_fused:
+        sizes = np.diff(level_ends, prepend=0)
+        if isinstance(self.cell, GruCell) and self.is_plain_gru:
+            if not states.is_cpu:
                 from model.backbone.gru_chain_cuda import gru_chain_cuda  # Only torch's CUDA builds bring Triton.
 
                 gru_chain_cuda(states, reads, context, self.cell.cell)
                 return
-        sizes = np.diff(level_ends, prepend=0).tolist()
+            gru_chain(states.numpy(), reads.numpy(), context.numpy(), *self.cell.transposed_weights())
+            return
         columns = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])
-        for slots, *inputs, result in zip(*(column.split(sizes) for column in columns), strict=True):
+        for slots, *inputs, result in zip(*(column.split(sizes.tolist()) for column in columns), strict=True):
             result.copy_(self.forward(torch.embedding(states, slots), *inputs))

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from model.events import Array, Events
+from model.paging import zeros_on
 from model.predictor import Predictor
 from model.state.replay import apply
 from model.state.table import Table
 from model.tasks.embedding import Task
+from model.uploads import upload
 
 CHUNK = 1024
 
@@ -53,13 +55,13 @@ NO_CHECKPOINTS = Checkpoints(torch.zeros(0, 0, 0), np.zeros(0, np.int64))
 
 def take_checkpoint(predictor: Predictor, table: Table) -> Tensor:
     rows = np.append(0, table.index.find(predictor.nodes.cpu().numpy()))
-    return table.states.index_select(0, table.slots(rows))[:, : predictor.memory.width].half()
+    return upload(table.memory_of(rows), predictor.device)[:, : predictor.memory.width].half()
 
 
 def checkpoints_along(predictor: Predictor, events: Events) -> Checkpoints:
     """Take checkpoints evenly spaced along these events, under the model's present weights."""
     count, table = predictor.config.pretrain.checkpoints, predictor.table()
-    memory = table.states.new_empty(count, 1 + len(predictor.nodes), predictor.memory.width, dtype=torch.half)
+    memory = zeros_on(predictor.device, (count, 1 + len(predictor.nodes), predictor.memory.width), torch.half)
     stream, bounds = table.stream(events), np.ceil(np.linspace(0, len(events), count + 1)).astype(int)
     for at, (start, end) in enumerate(itertools.pairwise(bounds)):
         apply(table, stream.cut(slice(start, end)))

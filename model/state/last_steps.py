@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from model.backbone.memory import Memory, StepInputs
+from model.paging import zeros_on
 
 
 class LastSteps:
@@ -18,8 +19,9 @@ class LastSteps:
         self.recalled: list[Tensor] = []  # for the nodes of the newest view
 
     def note(self, read: Tensor, inputs: StepInputs) -> None:
-        self.kept = self.kept or [part.new_zeros(self.slots, *part.shape[1:]) for part in (read, *inputs)]
-        for kept, part in zip(self.kept, (read, *inputs), strict=True):
+        parts = (read, *inputs)
+        self.kept = self.kept or [zeros_on(part.device, (self.slots, *part.shape[1:]), part.dtype) for part in parts]
+        for kept, part in zip(self.kept, parts, strict=True):
             kept[: len(part)] = part
 
     def recall(self, slots: Tensor) -> None:

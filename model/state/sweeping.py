@@ -1,4 +1,4 @@
-"""Runs the sweep over windows, on several cores where that pays, and puts its results on the model's device.
+"""Runs the sweep over windows, on several cores where that pays, and turns its results into tensors.
 
 Reading for queries is most of a sweep. So each lane keeps its own copy of the records, notes every event in it, and
 reads only for its own windows.
@@ -25,7 +25,7 @@ FEWEST_WINDOWS_A_LANE = 4
 
 
 class MemorySteps(NamedTuple):
-    """A `Plan` on the device."""
+    """A `Plan` as tensors."""
 
     reads: Tensor
     inputs: StepInputs
@@ -51,7 +51,8 @@ class Seen(NamedTuple):
 class Swept(NamedTuple):
     """What is left to do for a window once its records are updated."""
 
-    steps: MemorySteps | None  # None with no events
+    steps: MemorySteps | None  # beside the table's `states`; None with no events
+    shown_steps: MemorySteps | None  # the same, beside its `shown`
     seen: Seen | None  # None with no queries
 
 
@@ -69,7 +70,7 @@ def sweep_windows(
     ):
         return (_sweep(table, table.for_kernels(), part, each_alone) for part in parts)
     count = min(
-        lane_count(table.states.device), len(parts) // FEWEST_WINDOWS_A_LANE, 1 + COPIES_BYTES // table.host.nbytes
+        lane_count(table.dynamics.device), len(parts) // FEWEST_WINDOWS_A_LANE, 1 + COPIES_BYTES // table.host.nbytes
     )
     return _sweep_in_lanes(table, events, parts, count)
 
@@ -104,14 +105,14 @@ def _sweep(table: Table, host: HostTable, window: Window, each_alone: bool) -> S
     assert len(events.time) <= table.window
     columns = (events.ends, events.time, events.values, events.label_changes)
     plan, reading = sweep(host, table.dynamics.memory.reach, *columns, queries, each_alone)
-    return Swept(
-        _upload_plan(table, plan, events.features) if len(events.time) else None,
-        upload_reading(reading, table.states.device) if len(queries.time) else None,
-    )
+    steps = shown_steps = _upload_plan(table, plan, events.features, table.states.device) if len(events.time) else None
+    if steps and table.shown is not table.states:
+        shown_steps = _upload_plan(table, plan, events.features, table.dynamics.device)
+    return Swept(steps, shown_steps, upload_reading(reading, table.dynamics.device) if len(queries.time) else None)
 
 
-def _upload_plan(table: Table, plan: Plan, features: Array) -> MemorySteps:
-    steps, device = plan.steps, table.states.device
+def _upload_plan(table: Table, plan: Plan, features: Array, device: torch.device) -> MemorySteps:
+    steps = plan.steps
     inputs = (steps.edges, steps.place[:, None], steps.vector, features[steps.event])
     return MemorySteps(
         upload(steps.reads, device),

@@ -18,6 +18,7 @@ from model.index import KeyIndex
 from model.inputs.dispatch import RANKER
 from model.inputs.layout import InputLayout
 from model.kinds import Kinds
+from model.paging import paged_copy, paged_zeros, zeros_on
 from model.state.reading import HostTable
 from model.state.stream import Stream
 from model.taste.fitted import Taste
@@ -35,6 +36,7 @@ class Dynamics(NamedTuple):
     known: KeyIndex  # the nodes that have a row in the model's per-node tables
     taste: Taste
     contents: Contents
+    device: torch.device  # that of the layers which read views
 
 
 @functools.lru_cache(16)
@@ -48,8 +50,9 @@ def record_type(layout: InputLayout, state_size: int) -> np.dtype[Any]:
 class Table:
     """Records by row. Row 0 stays blank, and stands for any node that has none.
 
-    The history and the input blocks' state are in `host`, where compiled code works on them. Memory is in `states`, on
-    the model's device, after `scratch` slots for the states that one window of at most `window` events makes.
+    The history and the input blocks' state are in `host`, where compiled code works on them. Memory is in `states`,
+    after `scratch` slots for the states that one window of at most `window` events makes. Views read it from `shown`,
+    which is the same tensor unless the steps are taken on the host for a model that is on a GPU.
     """
 
     def __init__(self, dynamics: Dynamics, window: int) -> None:
@@ -57,8 +60,14 @@ class Table:
         self.record_type = record_type(dynamics.layout, dynamics.memory.size)
         self.index = KeyIndex()
         # With a single row, NumPy would call `histories` contiguous, and Numba would compile all again for that.
-        self.states = torch.zeros(self.scratch + 2, dynamics.memory.size, device=dynamics.memory.vectors.device)
         self._set_host(np.zeros(2, dynamics.layout.record_type))
+        self._set_states(dynamics.memory.vectors.new_zeros(0, dynamics.memory.size))
+
+    def _set_states(self, first: torch.Tensor) -> None:
+        """Give each row of `host` a slot. The first slots get these states, and the rest are blank."""
+        self.states = zeros_on(first.device, (self.scratch + len(self.host), first.shape[1]))
+        self.states[: len(first)] = first
+        self.shown = self.states.to(self.dynamics.device)
 
     def _set_host(self, host: Array) -> None:
         self.host, self.host_bytes, self.histories = host, as_bytes(host), host["history"]
@@ -68,7 +77,7 @@ class Table:
     def for_kernels(self) -> HostTable:
         made, contents = self._for_kernels, self.dynamics.contents.tables
         if not made or made.cells is not self.index.cells or made.contents is not contents:
-            memory, layout, clock, _, kinds, _, taste, _ = self.dynamics
+            memory, layout, clock, _, kinds, _, taste, *_ = self.dynamics
             arrays = (self.host_bytes, self.histories, self.index.cells, self.slot_of, layout.calls, clock.packed)
             widths = tuple(width if taste or kind != RANKER else 0 for kind, width in enumerate(layout.widths))
             of_kinds = (kinds.target_mask, kinds.liked_mask, layout.partner_kinds_offset)
@@ -78,7 +87,7 @@ class Table:
 
     def copy_for_kernels(self) -> HostTable:
         """The same, with records of its own."""
-        records = self.host_bytes.copy()
+        records = paged_copy(self.host_bytes)
         histories = records.reshape(-1).view(self.host.dtype)["history"]
         return self.for_kernels()._replace(records=records, histories=histories, slot_of=self.slot_of.copy())
 
@@ -100,7 +109,7 @@ class Table:
         before = self.index.size
         rows = self.index.add(keys)
         if self.index.size > len(self.host):
-            self._grow(max(self.index.size, len(self.host) * 3 // 2))
+            self.reserve(max(self.index.size, len(self.host) * 3 // 2))
         if self.index.size > before:
             new = rows >= before
             self.histories["key"][rows[new]] = keys[new]
@@ -117,35 +126,45 @@ class Table:
             values = np.column_stack([values, codes])
         return Stream(self.admit(events.ends), np.ascontiguousarray(events.time), encoded, values)
 
-    def _grow(self, capacity: int) -> None:
-        host = np.zeros(capacity, self.host.dtype)
-        as_bytes(host)[: len(self.host)] = self.host_bytes
-        states = self.states.new_zeros(self.scratch + capacity, self.states.shape[1])
-        states[: len(self.states)] = self.states
-        self.states = states
-        self._set_host(host)
+    def reserve(self, capacity: int) -> None:
+        """Make room for so many rows in all."""
+        if capacity > len(self.host):
+            host = paged_zeros(capacity, self.host.dtype)
+            as_bytes(host)[: len(self.host)] = self.host_bytes
+            self._set_host(host)
+            self._set_states(self.states)
 
     def records(self, rows: Array | None = None) -> Array:
         """Copies of the records in these rows, or of every node's."""
         rows = np.arange(1, self.index.size) if rows is None else rows
         records = np.empty(len(rows), self.record_type)
         as_bytes(records)[:, : self.host.itemsize] = self.host_bytes[rows]
-        records["memory"] = self.states.index_select(0, self.slots(rows)).cpu().numpy()
+        records["memory"] = self.memory_of(rows)
         return records
+
+    def memory_of(self, rows: Array) -> Array:
+        return self.states.index_select(0, upload(rows + self.scratch, self.states.device)).cpu().numpy()
 
     def load(self, records: Array) -> None:
         rows = self.admit(records["history"]["key"].copy())
         self.host_bytes[rows] = as_bytes(records)[:, : self.host.itemsize]
-        self.states[self.slots(rows)] = torch.from_numpy(records["memory"].copy()).to(self.states.device)
+        self._write_memory(rows, records["memory"].copy())
+
+    def _write_memory(self, rows: Array, memory: Array) -> None:
+        for states in {self.states, self.shown}:
+            states[upload(rows + self.scratch, states.device)] = upload(memory, states.device)
+
+    def _blank(self, rows: Array) -> None:
+        self.host_bytes[rows] = 0
+        self._write_memory(rows, np.zeros((len(rows), self.states.shape[1]), np.float32))
 
     def retain(self, kept: Array) -> Array:
         """Drop the nodes that this mask of the rows leaves out, in place. Returns the old row of each new one."""
         size = 1 + np.count_nonzero(kept[1:])
         holes, movers = 1 + np.flatnonzero(~kept[1:size]), size + np.flatnonzero(kept[size:])
         self.host_bytes[holes] = self.host_bytes[movers]
-        self.states[self.slots(holes)] = self.states[self.slots(movers)]
-        self.host_bytes[size : self.index.size] = 0
-        self.states[self.scratch + size : self.scratch + self.index.size] = 0
+        self._write_memory(holes, self.memory_of(movers))
+        self._blank(np.arange(size, self.index.size))
         self.index = KeyIndex(self.histories["key"][1:size])
         old_rows = np.arange(size)
         old_rows[holes] = movers
@@ -165,17 +184,14 @@ class Table:
             self.load(before)
             added = np.arange(size, self.index.size)
             self.index.take_back(self.histories["key"][added])
-            self.host_bytes[added], self.states[self.slots(added)] = 0, 0
+            self._blank(added)
 
     def copy(self) -> "Table":
         twin = copy.copy(self)
-        twin.index, twin.states = copy.deepcopy(self.index), self.states.clone()
-        twin._set_host(self.host_bytes.copy().reshape(-1).view(self.host.dtype))
+        twin.index = copy.deepcopy(self.index)
+        twin._set_host(paged_copy(self.host_bytes).reshape(-1).view(self.host.dtype))
+        twin._set_states(self.states)
         return twin
-
-    def slots(self, rows: Array) -> torch.Tensor:
-        """Where these rows' memory lies in `states`."""
-        return upload(rows + self.scratch, self.states.device)
 
 
 def as_bytes(records: Array) -> Array:

@@ -68,7 +68,7 @@ class Pretraining(LinkObjective[Pooled]):
         return self.contrasts.draw(self.contrasts.sample(self.targets[asked], random), self.predictor.device)
 
     def prepare(self, drawn: Drawn) -> Pooled:
-        return self.contrasts.pool(self.table.states[self.table.scratch :], drawn)
+        return self.contrasts.pool(self.table.shown[self.table.scratch :], drawn)
 
     def loss_of(self, view: View, loss_inputs: Pooled) -> Tensor:
         enhanced, nodes_a_query = self.predictor.links.enhanced(view), view.states.shape[1]

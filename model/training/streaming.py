@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from model.backbone.memory import Memory
@@ -27,9 +26,11 @@ from model.state.view import View
 from model.threads import in_lanes, lane_count, prefetched
 from model.training.ranks import my_share
 from model.training.trainer import Objective, Step
+from model.uploads import start_copy
 
 SMALLEST_BATCH, USUAL_BATCH = 64, 1000
 STEPS_BEFORE_WIDENING = 1000
+WIDEST_WINDOW = 2**18
 
 
 class Batch[LossInputs](NamedTuple):
@@ -40,9 +41,16 @@ class Batch[LossInputs](NamedTuple):
 
 def one_step_ahead[T](memory: Memory, make: Callable[[Memory], Iterator[T]]) -> Iterator[T]:
     """Make batches while the optimiser works, and so under a copy of the weights that is one step old."""
-    lagging = copy.deepcopy(memory).eval()
+    lagging = copy.deepcopy(memory).eval().for_steps()
     old, new = ([part.detach() for part in each.parameters()] for each in (lagging, memory))
-    return prefetched(make(lagging), lambda: torch._foreach_copy_(old, new))
+    copies: list[Callable[[], None]] = []
+
+    def batches() -> Iterator[T]:
+        for batch in make(lagging):
+            yield batch
+            copies.pop()()
+
+    return prefetched(batches(), lambda: copies.append(start_copy(old, new)))
 
 
 class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
@@ -78,8 +86,16 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
         wide = min(self.size // STEPS_BEFORE_WIDENING, MAX_WINDOW) if self.predictor.device.type == "cuda" else 0
         return self.predictor.config.trainer.batch_size or max(usual, wide)
 
+    @property
+    def window(self) -> int:
+        """The most events in a step. On a GPU it is ample, as only a full batch has the shapes of the CUDA graph."""
+        if self.predictor.device.type == "cpu":
+            return MAX_WINDOW
+        usual = self.batch_size * (len(self.stream.time) - self.start) // self.size
+        return min(max(4 * usual, MAX_WINDOW), WIDEST_WINDOW)
+
     def start_epoch(self, epoch: int) -> None:
-        self.table = self.predictor.table()
+        self.table = self.predictor.table(self.window)
         self.table.admit(self.keys)
         apply(self.table, self.stream.cut(slice(self.start)))
 
