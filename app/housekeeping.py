@@ -11,12 +11,14 @@ from app.sql.database import Database
 from app.sql.head import BASE, is_base, read_head
 from app.storage import Storage
 from app.upgrade import upgrade_versions
+from model.paging import page_into
 
 DRAFT_SECONDS = 600  # No file takes this long to write, so an older draft has been abandoned.
 
 
 def open_database(settings: Settings, *, remote: bool = False) -> Database:
     """Model files at a remote URL are tidied only with `remote`, so that most commands need not wait for them."""
+    page_into(settings.folder())
     database, storage = Database.of(settings), Storage.of(settings)
     upgrade_versions(database, storage)
     with contextlib.suppress(OSError, UnavailableError):  # Leftovers must not keep a service from starting.

@@ -21,6 +21,7 @@ from app.memory.rebuilder import Rebuilder
 from app.memory.sharing import refuse_another_store
 from app.memory.state import ServingState
 from app.memory.updater import Updater
+from app.retention import Retention
 from app.serving.ingest import Ingest
 from app.serving.queries import Queries
 from app.serving.recommend import Recommender
@@ -67,6 +68,7 @@ class Service:
             Loop(watched("base"), BaseKeeper(state, lease).refit_if_due, pause=0.2, limit=replay_limit),
             Loop(watched("snapshot"), partial(upkeep.renew_snapshot, state, lease), pause=2, limit=replay_limit),
             Loop(watched("scrub"), partial(upkeep.finish_erasures, state), pause=1, limit=replay_limit),
+            Loop(watched("trim"), Retention(state, lease).trim_if_due, pause=1, limit=replay_limit),
             Loop(watched("watch"), self.updater.watcher.run_once, pause=1, limit=lambda: 600),
             Loop(Failures("health"), self.health.watch, pause=0.5, limit=lambda: 30),
         ]

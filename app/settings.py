@@ -5,15 +5,17 @@ import ipaddress
 import os
 import secrets
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 from dotenv import dotenv_values
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.errors import InvalidError
-from app.events.times import Duration
+from app.events.times import DURATION, Duration, seconds
 from app.events.values import loosely
+from model.events import SECOND
+from model.times import LATEST
 
 NO_FILE = "CPDG_IGNORE_ENV_FILE"
 
@@ -29,6 +31,13 @@ def _as_prefix(path: str) -> str:
     return f"/{path.strip('/')}".rstrip("/")
 
 
+def _with_plain_unit(duration: str) -> str:
+    """Events would be lost if 400 were read as seconds, or 6m as minutes, where days or months were meant."""
+    if duration and not ((match := DURATION.fullmatch(duration)) and match[2] != "m" and float(match[1]) > 0):
+        raise ValueError("give a number above 0 with the unit s, h, d or w, such as 400d")
+    return duration
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="CPDG_", env_file=".env", env_ignore_empty=True, extra="ignore")
 
@@ -40,6 +49,7 @@ class Settings(BaseSettings):
     admin_key: SecretStr | None = None
     api_key: SecretStr | None = None
     bipartite: bool | None = None
+    keep_events_for: Annotated[str, AfterValidator(_with_plain_unit)] = ""
     keep_versions: Annotated[int, Field(ge=2)] = 5
     retrain_every: Duration = 0
     retrain_after_events: Annotated[int, Field(ge=0)] = 0
@@ -51,6 +61,11 @@ class Settings(BaseSettings):
     root_path: Annotated[str, BeforeValidator(_as_prefix), Field(pattern=r"^(/[\w.~-]+)*$")] = ""
     keep_alive_seconds: Annotated[int, Field(ge=1)] = 75
     lease_seconds: Annotated[float, Field(ge=1)] = 6
+
+    @property
+    def keep_events(self) -> int:
+        """CPDG_KEEP_EVENTS_FOR in microseconds, or 0 to keep all."""
+        return min(int(cast(float, seconds(self.keep_events_for or 0)) * SECOND), LATEST)
 
     def folder(self) -> Path:
         """The data folder, which only its owner may enter if this makes it."""

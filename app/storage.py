@@ -143,6 +143,8 @@ class Storage:
         return snapshot
 
     def load_snapshot(self, version: str, snapshot: Snapshot, graph: GraphState) -> None:
+        if snapshot.parts > 1:
+            graph.reserve((snapshot.parts + 1) * RECORDS_A_PART)
         for file in self._parts(version, snapshot):
             self.read(file, graph.load_snapshot)
 

@@ -224,7 +224,7 @@ def past_partners(data: Path, seed: int, name: str) -> dict[str, float]:
         test = LinkEvaluator(events, targets, config)
         false = past_pairs(test.ends, events.time, targets, np.random.default_rng(DYGLIB_TEST_SEED))
         pairs, times = test.keys[np.concatenate([test.true, false])], np.tile(test.times, 2)
-        scores = test.state_at_cut(predictor).backtest(
+        scores = test.move_to_cut(GraphState(predictor)).backtest(
             events[len(test.lists.before) : targets[-1] + 1], pairs, times, read
         )
         return [link_metrics(*np.split(column, 2), DYGLIB_BATCH)["ap"] for column in scores.T]

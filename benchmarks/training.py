@@ -9,6 +9,7 @@ from benchmarks.peer import PygTgn
 from model.config import Config
 from model.evaluation.links import LinkEvaluator
 from model.events import Events
+from model.inference import GraphState
 from model.pretrain.checkpoints import checkpoints_along
 from model.training.callbacks import TrainingCallback
 from model.training.links import FineTuning, Pretraining
@@ -69,6 +70,6 @@ def race(events: Events) -> tuple[float, float, float, float]:
         ).fit()
         seconds = time.perf_counter() - began
         with torch.no_grad():
-            if (reached := exam.average_precision(exam.logits(exam.state_at_cut(predictor)))) >= goal:
+            if (reached := exam.average_precision(exam.logits(exam.move_to_cut(GraphState(predictor))))) >= goal:
                 break
     return goal, peer_seconds, seconds, reached

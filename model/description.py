@@ -58,6 +58,7 @@ class ModelDescription:
     blocks: list[str]  # its input blocks, by name
     bipartite: bool  # whether its ids have a prefix for each side
     trained_through: int  # the time of the newest event that the weights learned from
+    memory_since: int  # Earlier events count in the records, and leave memory blank.
     sides: list[str]  # what the user calls a source and a destination
     two_sided: bool | None  # whether no node was both a source and a destination, if that is known
     no_links: str  # why it learned no links; empty if it did

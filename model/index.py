@@ -3,7 +3,7 @@
 import numpy as np
 
 from model.compiled import kernel
-from model.events import Array
+from model.events import Array, Events
 
 ABSENT = 0
 KEY, ROW = 0, 1  # the two columns of a cell
@@ -102,3 +102,10 @@ class KeyIndex:
         """Remove the newest keys, given in the order of their rows. They must have been added in reserved room."""
         _clear(self.cells, keys)
         self.size -= len(keys)
+
+
+def distinct_nodes(events: Events) -> Array:
+    """The keys of the events' nodes, with the sources first."""
+    index = KeyIndex(events.src)
+    index.add(events.dst)
+    return index.keys()[1:]

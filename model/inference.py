@@ -31,7 +31,7 @@ from model.similar.reasons import reasons_for
 from model.similar.scoring import Anchor, Similarity
 from model.state.advance import look
 from model.state.cache import RecordCache
-from model.state.replay import NODES_AT_ONCE, apply, replay
+from model.state.replay import NODES_AT_ONCE, apply, apply_events, replay
 from model.state.stream import EMPTY_STREAM, NO_CHANGES, Queries
 from model.state.summaries import (
     DESTINATION,
@@ -43,6 +43,7 @@ from model.state.summaries import (
     records_around,
     roles_of,
 )
+from model.state.table import Table
 from model.state.view import View
 from model.tasks.classes.alerts import event_cases
 from model.tasks.classes.counting import falling_due, is_waiting, label_changes
@@ -111,6 +112,13 @@ class GraphState:
         """Open a version's model.safetensors, by its path or its contents. Memory starts empty."""
         return cls(load_model(model if isinstance(model, bytes) else Path(model).read_bytes()).requires_grad_(False))
 
+    @classmethod
+    def of_table(cls, predictor: Predictor, table: Table, newest: int) -> Self:
+        """Go on from a table whose newest event has this time."""
+        state = cls(predictor, window=1)
+        state._table, state.newest = table, newest
+        return state
+
     def dump_model(self) -> bytes:
         """The file that `load` opens."""
         return dump_model(self._predictor)
@@ -119,8 +127,8 @@ class GraphState:
         """Apply events and count their labels. Rows have the keys that POST /events takes, and each needs a time."""
         data = events if isinstance(events, Dataset) else read_events(events, self.description).in_time_order()
         newest = int(data.events.time.max(initial=self.newest))
-        stream = self._table.stream(data.events)
-        apply(self._table, stream._replace(label_changes=self._label_changes(data.labels, newest, waiting)))
+        apply_events(self._table, data.events)
+        apply(self._table, EMPTY_STREAM._replace(label_changes=self._label_changes(data.labels, newest, waiting)))
         self.newest = newest
 
     def score(self, nodes: Sequence[Sequence[str]] | Array, time: Time = None, kind: str | None = None) -> Array:
@@ -366,6 +374,10 @@ class GraphState:
     def dump_snapshot(self, keys: Array) -> bytes:
         """These nodes' records as a file. A large snapshot is several of them."""
         return dump_records(self.records(keys))
+
+    def reserve(self, nodes: int) -> None:
+        """Make room for so many nodes, which is faster than growing as they come."""
+        self._table.reserve(1 + nodes)
 
     def load_snapshot(self, data: bytes) -> None:
         self.load_records(load_records(data, self.record_type))

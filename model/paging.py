@@ -7,9 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
-import torch
 from numpy.typing import DTypeLike
-from torch import Tensor
 
 from model.events import Array
 
@@ -40,10 +38,3 @@ def paged_copy(array: Array) -> Array:
     copy = paged_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy
-
-
-def zeros_on(device: torch.device, shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
-    """A tensor that is paged if it is on the host."""
-    if device.type != "cpu" or not math.prod(shape):
-        return torch.zeros(shape, dtype=dtype, device=device)
-    return torch.from_numpy(paged_zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)

@@ -107,7 +107,8 @@ class Predictor(nn.Module):
         """An empty table, which takes up to `window` events in one step."""
         of_events = (self.description.clock, self.description.features, self.description.kinds)
         of_nodes = (self.known, self.taste, self.contents)
-        return Table(Dynamics(self.memory.for_steps(), self.layout, *of_events, *of_nodes, self.device), window)
+        memory, since = self.memory.for_steps(), self.description.memory_since
+        return Table(Dynamics(memory, self.layout, *of_events, *of_nodes, since, self.device), window)
 
     def link(self, view: View, enhanced: Enhanced | None = None) -> Tensor:
         """The logit of each query's source meeting each of its candidates: [Q, N - 1]."""

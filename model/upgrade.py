@@ -12,6 +12,7 @@ from model.config import grouped
 from model.errors import check_format
 from model.events import SECOND, Array
 from model.features import value_hash
+from model.times import EARLIEST
 
 MODEL_FORMAT, SNAPSHOT_FORMAT = 2, 2
 
@@ -59,6 +60,7 @@ def upgraded_model(arrays: Arrays, about: About, *, bipartite: bool = False) -> 
         "blocks": blocks,
         "bipartite": bipartite,
         "trained_through": about["through"],
+        "memory_since": EARLIEST,
         "sides": ["user", "item"] if bipartite else ["source", "destination"],
         "two_sided": None,
         "no_links": "",

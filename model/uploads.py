@@ -1,5 +1,6 @@
 """Moves arrays between the host and the model's device. No copy makes its caller wait for a GPU."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from model.events import Array
+from model.paging import paged_zeros
 
 
 def upload(array: Array, device: torch.device) -> Tensor:
@@ -20,6 +22,13 @@ def upload(array: Array, device: torch.device) -> Tensor:
         pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
         np.copyto(pinned.numpy(), array)  # torch's own copy would start a team of threads in each caller's thread
         return pinned.to(device, non_blocking=True)
+
+
+def zeros_on(device: torch.device, shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
+    """A tensor that is paged if it is on the host."""
+    if device.type != "cpu" or not math.prod(shape):
+        return torch.zeros(shape, dtype=dtype, device=device)
+    return torch.from_numpy(paged_zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
 
 def start_copy(targets: list[Tensor], sources: list[Tensor]) -> Callable[[], None]:

@@ -25,6 +25,7 @@ from model.devices import usable_gpus
 from model.errors import CpdgError, DamagedError
 from model.events import Dataset
 from model.files import load_model
+from model.paging import page_into
 from model.predictor import Predictor
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.one_task import train_one_task
@@ -126,6 +127,7 @@ def main(number: int, epoch: int) -> int:
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
     settings = Settings.load()
+    page_into(settings.folder())
     lease = Lease(jobs.lease_name(number), epoch, settings.lease_seconds)
     try:
         database = Database.of(settings)

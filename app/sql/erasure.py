@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from typing import NotRequired, TypedDict
 
-from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, union, update
+from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, union
 
 from app.errors import InvalidError, NotFoundError
 from app.events.times import now
 from app.events.values import nothing_stored, readings
 from app.sql import catalogue, claims, held, tombstones, trial_events, vocabulary
-from app.sql.head import Head, change_head, lock_head
+from app.sql.head import Head, change_head, lock_head, outdate_memory
 from app.sql.nodes import names, recount_nodes
 from app.sql.spelling import read_value
 from app.sql.standing import relink_corrections
@@ -21,10 +21,8 @@ from app.sql.tables import (
     imports,
     labels,
     nodes,
-    versions,
     watched_cases,
 )
-from model.events import DAY
 from model.ids import node_keys, other_forms
 
 
@@ -143,14 +141,11 @@ def note_rewrite(connection: Connection, head: Head, touched: Collection[int], w
     recount_nodes(connection, touched)
     vocabulary.forget_unused(connection, words)
     relink_corrections(connection)
-    _forget_watched(connection)
-    connection.execute(update(versions).values(snapshot=None))
-    newest = connection.scalar(select(func.max(events.c.time)))
-    live = head.live and newest is not None and (head.newest or 0) - newest < DAY
-    change_head(connection, newest=newest, live=live, erasures=head.erasures + 1)
+    forget_watched(connection)
+    outdate_memory(connection, head)
 
 
-def _forget_watched(connection: Connection) -> None:
+def forget_watched(connection: Connection) -> None:
     """Remove the watched cases whose node or event has gone."""
     case = watched_cases.c
     has_node, has_event = (

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, func, select, update
 
-from app.sql.tables import head
+from app.sql.tables import events, head, versions
+from model.events import DAY
 from model.ids import ONE_KIND, TWO_KINDS, IdSpace
 
 READ = select(head)
@@ -42,6 +43,7 @@ class Head:
     described: int
     last_base: int
     lost_version: bool
+    trimming: bool
 
     @property
     def ids(self) -> IdSpace:
@@ -82,3 +84,11 @@ def next_number(
     number: int = getattr(lock_head(connection), counter) + 1
     change_head(connection, **{counter: number})
     return number
+
+
+def outdate_memory(connection: Connection, before: Head) -> None:
+    """Record that the log was rewritten. No snapshot counts any longer, and memory is made again from the log."""
+    connection.execute(update(versions).values(snapshot=None))
+    newest = connection.scalar(select(func.max(events.c.time)))
+    live = before.live and newest is not None and (before.newest or 0) - newest < DAY
+    change_head(connection, newest=newest, live=live, erasures=before.erasures + 1)

@@ -117,9 +117,16 @@ def time_at(connection: Connection, offset: int) -> int:
     return connection.scalar(last) or 0
 
 
+def _trimmed(connection: Connection, end: int) -> int:
+    """The offset after which the log's events and labels begin."""
+    firsts = (connection.scalar(select(func.min(table.c.offset))) for table in (events, labels))
+    return min([end, *(first - 1 for first in firsts if first is not None)])
+
+
 def feature_names(connection: Connection, end: int) -> list[str]:
     """The commonest features, in a sample from all along the log and from its newest events."""
-    sampled = (_event.offset % (end // FEATURE_SAMPLE + 1) == 0) | (_event.offset > end - FEATURE_SAMPLE)
+    step = (end - _trimmed(connection, end)) // FEATURE_SAMPLE + 1
+    sampled = (_event.offset % step == 0) | (_event.offset > end - FEATURE_SAMPLE)
     texts = connection.scalars(
         select(_event.features).where(_event.offset <= end, _event.features.is_not(None), sampled)
     )
@@ -133,12 +140,11 @@ def read_dataset(
     note: Callable[[float], None] = lambda done: None,
 ) -> Dataset:
     """The whole log up to an offset, in its own order. `note` hears the share read so far."""
-    if features is None:
-        with database.read(LONG) as connection:
-            features = feature_names(connection, end)
-    spool, all_offsets, all_labels = Spool(end), [], []
-    for start in range(0, max(end, 1), CHUNK):
-        note(start / max(end, 1))
+    with database.read(LONG) as connection:
+        features, first = feature_names(connection, end) if features is None else features, _trimmed(connection, end)
+    spool, all_offsets, all_labels = Spool(end - first), [], []
+    for start in range(first, max(end, first + 1), CHUNK):
+        note((start - first) / max(end - first, 1))
         with database.read(BULK) as connection:
             chunk = read_slice(connection, start, min(start + CHUNK, end), features)
         spool.add(chunk.events)

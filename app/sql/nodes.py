@@ -30,6 +30,11 @@ from model.events import Array
 CHUNK = 10_000
 
 NAMES = select(nodes.c.key, nodes.c.id)
+HAS_SENT, _IS_LABELLED, _IS_DESCRIBED = (
+    select(1).where(column == nodes.c.key).correlate(nodes).exists()
+    for column in (events.c.src, labels.c.node, catalogue.c.node)
+)
+IS_UNUSED = ~nodes.c.destination & ~HAS_SENT & ~_IS_LABELLED & ~_IS_DESCRIBED
 POSTGRESQL_UPSERT = "INSERT INTO nodes SELECT * FROM unnest(%b::bigint[], %b::text[], %b::boolean[])"
 ON_CONFLICT = " ON CONFLICT (key) DO UPDATE SET destination = true WHERE excluded.destination AND NOT nodes.destination"
 
@@ -83,10 +88,7 @@ def recount_nodes(connection: Connection, keys: Collection[int]) -> None:
         among, received = nodes.c.key.in_(listed), select(events.c.dst).where(events.c.dst.in_(listed))
     gone = select(nodes.c.key).where(among, nodes.c.destination).except_(received)
     connection.execute(update(nodes).where(nodes.c.key.in_(gone)).values(destination=False))
-    sent = select(1).where(events.c.src == nodes.c.key).correlate(nodes).exists()
-    labelled = select(1).where(labels.c.node == nodes.c.key).correlate(nodes).exists()
-    described = select(1).where(catalogue.c.node == nodes.c.key).correlate(nodes).exists()
-    connection.execute(delete(nodes).where(among, ~nodes.c.destination, ~sent, ~labelled, ~described))
+    connection.execute(delete(nodes).where(among, IS_UNUSED))
 
 
 def keys_of(connection: Connection, query: Select[Any], **values: Any) -> Array:
@@ -104,7 +106,6 @@ def _joined(query: Select[Any]) -> Select[Any]:
     return select(in_order).limit(1) if order else select(joined)
 
 
-HAS_SENT = select(1).where(events.c.src == nodes.c.key).exists()
 DESTINATIONS = select(nodes.c.key).where(nodes.c.destination).limit(bindparam("most"))
 SOURCES = select(nodes.c.key).where(HAS_SENT).limit(bindparam("most"))
 NEWEST = {

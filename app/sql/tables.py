@@ -44,6 +44,7 @@ head = Table(
     required("described"),  # the offset of the newest change to a node's attributes
     required("last_base"),
     required("lost_version", Boolean),  # A restore has left out the trained version that should serve.
+    required("trimming", Boolean),  # Old events have been deleted, and all that derives from them is still to follow.
 )
 
 nodes = Table("nodes", metadata, primary("key"), required("id", Text), required("destination", Boolean))

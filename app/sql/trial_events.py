@@ -5,8 +5,8 @@ They count as of that log's end. Each keeps the time that it was sent with, whic
 
 from sqlalchemy import Connection, func, select, update
 
-from app.sql.head import change_head, lock_head
-from app.sql.tables import events, labels, versions
+from app.sql.head import Head, change_head, lock_head, outdate_memory
+from app.sql.tables import events, labels
 from model.times import LATEST
 
 MOST_TRIAL_EVENTS = 100
@@ -20,7 +20,7 @@ def move_back(connection: Connection, after: int, to: int) -> int:
     head = lock_head(connection)
     moved = connection.execute(update(events).where(event.time > after).values(sent_time=SENT_TIME, time=to)).rowcount
     if moved:
-        _note_moved(connection, head.offset, head.erasures)
+        _note_moved(connection, head)
     return moved
 
 
@@ -29,13 +29,12 @@ def restore_times(connection: Connection, through: int = LATEST) -> None:
     first = select(event.offset).order_by(event.offset).limit(MOST_TRIAL_EVENTS)
     head, moved = lock_head(connection), event.offset.in_(first) & (event.sent_time <= through)
     if connection.execute(update(events).where(moved).values(time=event.sent_time, sent_time=None)).rowcount:
-        _note_moved(connection, head.offset, head.erasures)
+        _note_moved(connection, head)
 
 
-def _note_moved(connection: Connection, offset: int, erasures: int) -> None:
+def _note_moved(connection: Connection, head: Head) -> None:
     """Labels follow their events. Memory is made again, as after an erasure."""
     its_time = select(event.time).where(event.offset == labels.c.event).scalar_subquery()
     connection.execute(update(labels).where(labels.c.event.is_not(None)).values(time=its_time))
-    connection.execute(update(versions).values(snapshot=None))
-    newest = connection.scalar(select(func.max(event.time)))
-    change_head(connection, newest=newest, live=False, late=offset, erasures=erasures + 1)
+    outdate_memory(connection, head)
+    change_head(connection, live=False, late=head.offset)

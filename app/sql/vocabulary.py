@@ -115,13 +115,19 @@ def words_in(row: Mapping[str, Any]) -> list[Word]:
     return texts + [("features", name) for name in row.get("features") or ()]
 
 
-def forget_unused(connection: Connection, words: Iterable[Word]) -> None:
-    for kind, name in words:
+def unused(connection: Connection, words: Iterable[Word]) -> list[Word]:
+    """Those of these words that stand nowhere in the log."""
+
+    def uses(kind: Kind, name: str) -> list[ColumnElement[bool]]:
         if kind in AS_JSON:  # LIKE would ignore case on SQLite.
-            uses = [func.replace(AS_JSON[kind], f"{to_json(name).decode()}:", "") != AS_JSON[kind]]
-        else:
-            column = {"label": "value", "task": "task"}.get(kind)  # in the tables of labels
-            uses = [*(table.c[column] == name for table in (labels, held_labels) if column), events.c[kind] == name]
-        if not _any(connection, *uses):
-            kinds = [kind, TYPE_NOTES.get(kind, kind)]
-            connection.execute(delete(vocabulary).where(vocabulary.c.kind.in_(kinds), vocabulary.c.name == name))
+            return [func.replace(AS_JSON[kind], f"{to_json(name).decode()}:", "") != AS_JSON[kind]]
+        column = {"label": "value", "task": "task"}.get(kind)  # in the tables of labels
+        return [*(table.c[column] == name for table in (labels, held_labels) if column), events.c[kind] == name]
+
+    return [word for word in words if not _any(connection, *uses(*word))]
+
+
+def forget_unused(connection: Connection, words: Iterable[Word]) -> None:
+    for kind, name in unused(connection, words):
+        kinds = [kind, TYPE_NOTES.get(kind, kind)]
+        connection.execute(delete(vocabulary).where(vocabulary.c.kind.in_(kinds), vocabulary.c.name == name))

@@ -16,7 +16,7 @@ from model.evaluation.negatives import DYGLIB_BATCH, distinct_others, other_dest
 from model.evaluation.rules import rule_scores
 from model.evaluation.splits import in_field
 from model.events import Array, Dataset, Events
-from model.index import KeyIndex
+from model.index import KeyIndex, distinct_nodes
 from model.inference import GraphState
 from model.kinds import target_events
 from model.predictor import Predictor
@@ -59,10 +59,10 @@ class LinkEvaluator:
             return np.column_stack([sources, self.random.choice(pool, len(true))])
         return np.column_stack([sources, other_destinations(pool, destinations, 1, self.random)])
 
-    def state_at_cut(self, predictor: Predictor) -> GraphState:
-        """The state just before the first target."""
-        state = GraphState(predictor)
-        state.update(Dataset(self.lists.before))
+    def move_to_cut(self, state: GraphState) -> GraphState:
+        """Bring a state to just before the first target. It is new, or has had the events up to some time."""
+        before = self.lists.before
+        state.update(Dataset(before[len(before.before(state.newest + 1)) :]))
         return state
 
     def logits(self, state: GraphState, read: Callable[[View], Tensor] | None = None) -> Array:
@@ -78,15 +78,15 @@ class LinkEvaluator:
         """Both models' lists, and their scores against random destinations."""
         ndcg, logits = [], []
         for predictor in (new, serving):
-            state = self.state_at_cut(predictor)
+            state = self.move_to_cut(GraphState(predictor))
             ndcg.append(self.lists.figures(state).ndcg)
             logits.append(self.logits(state).ravel())
         truth = np.tile([True, False], len(self.targets))
         return {"recommend": compare_lists(*ndcg), "link": compare("ap", truth, *logits)}
 
-    def report(self, predictor: Predictor, trained_on: Events) -> tuple[dict[str, Any], GraphState]:
-        """The report's parts on links and on lists, and the state after all the events."""
-        state, rest = self.state_at_cut(predictor), self.events[len(self.lists.before) :]
+    def report(self, state: GraphState, trained_on: Events) -> dict[str, Any]:
+        """The report's parts on links and on lists. It moves the state on to the end of the events."""
+        state, rest = self.move_to_cut(state), self.events[len(self.lists.before) :]
         lists = self.lists.report(state)
         meetings = meeting_report(state, self.lists.before, self.events[self.targets], self.config.trainer.seed)
         ranking = self._ranking(state.copy(), rest) if self.config.data.rank_against else {}
@@ -97,13 +97,12 @@ class LinkEvaluator:
         metrics = self._graded(state.backtest(rest, self.keys[pairs], times)[:, 0], tests)
         rules = rule_scores(self.ends, self.events.time, pairs, times)
         links = metrics | ranking | {"rules": {name: self._graded(rule, tests) for name, rule in rules.items()}}
-        return {
-            name: part for name, part in {"link": links, "recommend": lists, "within": meetings}.items() if part
-        }, state
+        return {name: part for name, part in {"link": links, "recommend": lists, "within": meetings}.items() if part}
 
     def _false_links(self, trained_on: Events) -> dict[str, FalseLinks]:
         every = np.arange(len(self.targets))
-        with_new_node = np.flatnonzero(~np.isin(self.events[self.targets].ends, trained_on.ends).all(axis=1))
+        is_known = KeyIndex(distinct_nodes(trained_on)).find(self.keys[self.true]) > 0
+        with_new_node = np.flatnonzero(~is_known.all(axis=1))
         new_pool = np.unique(self.true[with_new_node, 1]) if self.dyglib else self.pool
         tests = {
             "random": FalseLinks(every, self.false),

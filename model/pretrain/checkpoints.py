@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from model.events import Array, Events
-from model.paging import zeros_on
 from model.predictor import Predictor
 from model.state.replay import apply
 from model.state.table import Table
 from model.tasks.embedding import Task
-from model.uploads import upload
+from model.uploads import upload, zeros_on
 
 CHUNK = 1024
 
@@ -58,9 +57,9 @@ def take_checkpoint(predictor: Predictor, table: Table) -> Tensor:
     return upload(table.memory_of(rows), predictor.device)[:, : predictor.memory.width].half()
 
 
-def checkpoints_along(predictor: Predictor, events: Events) -> Checkpoints:
-    """Take checkpoints evenly spaced along these events, under the model's present weights."""
-    count, table = predictor.config.pretrain.checkpoints, predictor.table()
+def checkpoints_along(predictor: Predictor, events: Events, table: Table | None = None) -> Checkpoints:
+    """Take checkpoints evenly spaced along these events, under the present weights. They follow those in `table`."""
+    count, table = predictor.config.pretrain.checkpoints, predictor.table() if table is None else table
     memory = zeros_on(predictor.device, (count, 1 + len(predictor.nodes), predictor.memory.width), torch.half)
     stream, bounds = table.stream(events), np.ceil(np.linspace(0, len(events), count + 1)).astype(int)
     for at, (start, end) in enumerate(itertools.pairwise(bounds)):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from model.backbone.memory import Memory, StepInputs
-from model.paging import zeros_on
+from model.uploads import zeros_on
 
 
 class LastSteps:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from model.events import Events
+from model.index import distinct_nodes
 from model.state.advance import advance
 from model.state.stream import NO_QUERIES, Queries, Stream, windows
 from model.state.sweeping import sweep_windows
@@ -10,6 +12,7 @@ from model.state.view import View
 from model.threads import prefetched
 
 NODES_AT_ONCE = 3072
+EVENTS_AT_ONCE = 2**19  # that are encoded
 
 
 def replay(table: Table, events: Stream, queries: Queries, *, each_alone: bool = False) -> Iterator[View]:
@@ -24,3 +27,12 @@ def apply(table: Table, events: Stream) -> None:
     """Apply all the events to the table."""
     for swept in sweep_windows(table, events, list(windows(events, NO_QUERIES, table.window, 1))):
         advance(table, swept)
+
+
+def apply_events(table: Table, events: Events) -> None:
+    """The same from a log of any length, with no copy of all of it."""
+    pieces = [events[start : start + EVENTS_AT_ONCE] for start in range(0, len(events), EVENTS_AT_ONCE)]
+    if len(pieces) > 1:  # Growing bit by bit would copy the records several times.
+        table.admit(distinct_nodes(events))
+    for piece in pieces:
+        apply(table, table.stream(piece))

@@ -69,11 +69,17 @@ def recent_partners(table: Table, row: int) -> Array:
     return node["partner_key"][node["recent_partner"][: min(node["count"], table.dynamics.memory.neighbours)]]
 
 
+def with_neighbours(table: Table, rows: Array) -> Array:
+    """Row 0, these rows, and those of the partners in their newest events, in order."""
+    histories, rows = table.histories, np.unique(rows)
+    entries = histories["recent_partner"][rows, : table.dynamics.memory.neighbours]
+    partners = table.index.find(histories["partner_key"][rows[:, None], entries])
+    return np.unique(np.concatenate([[0], rows, partners.ravel()]))
+
+
 def records_around(table: Table, keys: Array, forgotten: Array, window: int) -> Table:
     """A small table on which to try out events among these nodes. It has their neighbours' records too."""
-    find = table.index.find
-    around = np.concatenate([keys, *(recent_partners(table, row) for row in set(find(keys).tolist()))])
-    rows = set(find(around).tolist()) - {0, *find(forgotten).tolist()}
+    rows = with_neighbours(table, table.index.find(keys))[1:]
     trial = Table(table.dynamics, window)
-    trial.load(table.records(np.array(list(rows), np.int64)))
+    trial.load(table.records(np.setdiff1d(rows, table.index.find(forgotten), True) if len(forgotten) else rows))
     return trial

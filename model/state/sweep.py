@@ -53,6 +53,7 @@ class Plan(NamedTuple):
 def sweep(
     table: HostTable,
     reach: int,
+    memory_since: int,
     ends: Array,
     times: Array,
     values: Array,
@@ -62,6 +63,7 @@ def sweep(
 ) -> tuple[Plan, Reading]:
     """A query sees the events that it comes after, and the label changes from before its time.
 
+    An event from before `memory_since` has no steps.
     With `each_alone`, query q follows event q, which is then taken back.
     """
     records, histories, blocks = table.records, table.histories, table.blocks
@@ -91,7 +93,7 @@ def sweep(
         src, dst, time = ends[event, 0], ends[event, 1], times[event]
         first_step = next_step
         for own, other, role in ((src, dst, AS_SOURCE), (dst, src, AS_DESTINATION)):
-            if role == AS_SOURCE or src != dst:
+            if (role == AS_SOURCE or src != dst) and time >= memory_since:
                 node, partner = histories[own], histories[other]
                 steps.event[next_step], steps.row[next_step] = event, own
                 steps.place[next_step] = place_in_interval(node, time, clock)

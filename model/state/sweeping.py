@@ -51,7 +51,7 @@ class Seen(NamedTuple):
 class Swept(NamedTuple):
     """What is left to do for a window once its records are updated."""
 
-    steps: MemorySteps | None  # beside the table's `states`; None with no events
+    steps: MemorySteps | None  # beside the table's `states`; None if there are none
     shown_steps: MemorySteps | None  # the same, beside its `shown`
     seen: Seen | None  # None with no queries
 
@@ -104,8 +104,9 @@ def _sweep(table: Table, host: HostTable, window: Window, each_alone: bool) -> S
     events, queries = window.events, window.queries
     assert len(events.time) <= table.window
     columns = (events.ends, events.time, events.values, events.label_changes)
-    plan, reading = sweep(host, table.dynamics.memory.reach, *columns, queries, each_alone)
-    steps = shown_steps = _upload_plan(table, plan, events.features, table.states.device) if len(events.time) else None
+    plan, reading = sweep(host, table.dynamics.memory.reach, table.dynamics.memory_since, *columns, queries, each_alone)
+    has_steps = len(plan.level_ends) > 0
+    steps = shown_steps = _upload_plan(table, plan, events.features, table.states.device) if has_steps else None
     if steps and table.shown is not table.states:
         shown_steps = _upload_plan(table, plan, events.features, table.dynamics.device)
     return Swept(steps, shown_steps, upload_reading(reading, table.dynamics.device) if len(queries.time) else None)

@@ -18,11 +18,11 @@ from model.index import KeyIndex
 from model.inputs.dispatch import RANKER
 from model.inputs.layout import InputLayout
 from model.kinds import Kinds
-from model.paging import paged_copy, paged_zeros, zeros_on
+from model.paging import paged_copy, paged_zeros
 from model.state.reading import HostTable
 from model.state.stream import Stream
 from model.taste.fitted import Taste
-from model.uploads import upload
+from model.uploads import upload, zeros_on
 
 
 class Dynamics(NamedTuple):
@@ -36,6 +36,7 @@ class Dynamics(NamedTuple):
     known: KeyIndex  # the nodes that have a row in the model's per-node tables
     taste: Taste
     contents: Contents
+    memory_since: int
     device: torch.device  # that of the layers which read views
 
 
@@ -188,10 +189,20 @@ class Table:
 
     def copy(self) -> "Table":
         twin = copy.copy(self)
-        twin.index = copy.deepcopy(self.index)
-        twin._set_host(paged_copy(self.host_bytes).reshape(-1).view(self.host.dtype))
-        twin._set_states(self.states)
+        twin.copy_from(self)
+        twin._set_states(self.states[: len(twin.states)])
         return twin
+
+    def copy_from(self, other: "Table", rows: Array | None = None) -> None:
+        """Hold another table's records, or those in some of its rows from row 0 on, with blank memory."""
+        if rows is None:
+            self.index, host = copy.deepcopy(other.index), paged_copy(other.host_bytes[: other.index.size + 1])
+        else:
+            self.index = KeyIndex(other.histories["key"][rows[1:]])
+            host = paged_zeros((len(rows) + 1, other.host.itemsize), np.uint8)
+            np.take(other.host_bytes, rows, axis=0, out=host[: len(rows)], mode="clip")
+        self._set_host(host.reshape(-1).view(other.host.dtype))
+        self._set_states(self.states[:0])
 
 
 def as_bytes(records: Array) -> Array:

@@ -84,9 +84,8 @@ def tested_base_version(log: Dataset, config: Config, shares: Shares | None) -> 
         return version
     split = Split.of(events, shares or serving_shares(len(events), pretrains=True), config)
     earlier = split.visible_of(events) if len(split.held_out) else events[: split.test[0]]
-    tested, _ = LinkEvaluator(events, split.test, config).report(
-        fit_base(replace(data, events=earlier), config), earlier
-    )
+    fitted = GraphState(fit_base(replace(data, events=earlier), config))
+    tested = LinkEvaluator(events, split.test, config).report(fitted, earlier)
     version.report.update(tested, link=tested["link"] | {"validation_ap": None})
     version.report["events"]["test"], version.report["speed"]["seconds"] = len(split.test), time.perf_counter() - began
     return version

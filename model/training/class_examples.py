@@ -13,6 +13,7 @@ from model.state.stream import Queries
 from model.state.view import View
 from model.tasks.classes.counting import label_changes
 from model.tasks.classes.examples import PARTS, Examples
+from model.training.older import NO_OLDER, OlderEvents
 
 LEFT_OUT = -1  # the number of a class that is too rare to learn
 
@@ -41,20 +42,24 @@ def _share_to_keep(classes: Array, count: int, most: int) -> Array:
     return np.minimum(1, cap / counts.clip(1))
 
 
-def views_of(predictor: Predictor, task: str, data: Dataset, examples: Examples) -> Iterator[View]:
-    """Replay the log under a model, and yield what the examples see, a few at a time."""
-    table = predictor.table()
-    stream = table.stream(data.events[: examples.after[-1]])
+def views_of(
+    predictor: Predictor, task: str, data: Dataset, examples: Examples, older: OlderEvents = NO_OLDER
+) -> Iterator[View]:
+    """Replay the log under a model, and yield what the examples see. They must come after the `older` events."""
+    table = older.table(predictor, of_everyone=True)
+    stream = table.stream(data.events[len(older) : examples.after[-1]])
     changes = label_changes(predictor.description.tasks[task], table, data.labels)
-    queries = Queries(table.admit(examples.node)[:, None], examples.time, examples.after)
+    queries = Queries(table.admit(examples.node)[:, None], examples.time, examples.after - len(older))
     return replay(table, stream._replace(label_changes=changes), queries)
 
 
-def read_samples(predictor: Predictor, task: str, data: Dataset, wide: Sample, narrow: Sample) -> tuple[Array, View]:
+def read_samples(
+    predictor: Predictor, task: str, data: Dataset, wide: Sample, narrow: Sample, older: OlderEvents
+) -> tuple[Array, View]:
     """The named inputs of the wide sample, and the whole view of the narrow one, which lies within it."""
     is_narrow = torch.from_numpy(np.isin(wide.positions, narrow.positions)).to(predictor.device)
     inputs, views, start = None, [], 0
-    for view in views_of(predictor, task, data, wide.examples):
+    for view in views_of(predictor, task, data, wide.examples, older):
         named, end = predictor.classifier(task).named_inputs(view), start + len(view.states)
         inputs = np.empty((len(is_narrow), named.shape[1]), np.float32) if inputs is None else inputs
         inputs[start:end] = named

@@ -25,6 +25,7 @@ from model.training import boosting
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.class_examples import LEFT_OUT, Sample, read_samples, views_of
 from model.training.class_objectives import CHUNK, EncoderTuning, HeadTuning, Targets, ViewedExamples
+from model.training.older import NO_OLDER, OlderEvents
 from model.training.trainer import Trainer
 
 MOST_EXAMPLES = {TRAIN: 60_000, VALIDATION: 40_000, TEST: 150_000, RECENT: 20_000, SPARE: 0}
@@ -51,8 +52,15 @@ class ClassTraining:
     """
 
     def __init__(
-        self, predictor: Predictor, name: str, data: Dataset, split: SplitTimes | None, checkpoints: Checkpoints
+        self,
+        predictor: Predictor,
+        name: str,
+        data: Dataset,
+        split: SplitTimes | None,
+        checkpoints: Checkpoints,
+        older: OlderEvents = NO_OLDER,
     ) -> None:
+        self.older = older
         self.predictor, self.name, self.data, self.checkpoints = predictor, name, data, checkpoints
         config, seed = predictor.config, predictor.config.trainer.seed
         self.config, self.is_backtest, self.has_tuned_encoder = config.tasks[name], split is not None, False
@@ -70,6 +78,7 @@ class ClassTraining:
         earlier = data.events.before(int(self.tested.time.min())) if split and len(self.tested.time) else data.events
         gone = NOTHING if self.config.churn or not self.config.label_horizon else _labelled(spec, data, earlier)
         examples = Examples.join([examples, recent_cases(spec, earlier, gone, seed)]).in_order()
+        examples = examples.cut(examples.after >= len(older))
         number_of = {value: number for number, value in enumerate(spec.classes)}
         classes = np.array([number_of.get(value, LEFT_OUT) for value in examples.value.tolist()])
         self.left_out, count = int(np.sum(classes == LEFT_OUT)), len(spec.classes)
@@ -98,7 +107,7 @@ class ClassTraining:
         again to all that a backtest does not test on.
         """
         callback.on_progress(Progress("reading labels"))
-        inputs, view = read_samples(self.predictor, self.name, self.data, self.tree_sample, self.sample)
+        inputs, view = read_samples(self.predictor, self.name, self.data, self.tree_sample, self.sample, self.older)
         part_of = torch.from_numpy(self.sample.examples.part).to(self.predictor.device)
         train, validation, test, recent = (
             ViewedExamples(view.select(part_of == part), self._targets(part))

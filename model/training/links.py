@@ -18,6 +18,7 @@ from model.pretrain.checkpoints import Checkpoints, take_checkpoint
 from model.pretrain.contrasts import Contrasts, Drawn, Pooled
 from model.state.stream import Queries
 from model.state.view import View
+from model.training.older import NO_OLDER, OlderEvents
 from model.training.streaming import Batch, StreamObjective
 from model.training.trainer import Step
 
@@ -34,9 +35,9 @@ def link_loss(logits: Tensor) -> Tensor:
 class LinkObjective[LossInputs](StreamObjective[LossInputs]):
     """Predicts the destinations of the `targets` among `events`."""
 
-    def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
+    def __init__(self, predictor: Predictor, events: Events, targets: Array, older: OlderEvents = NO_OLDER) -> None:
         start = int(np.searchsorted(events.time, events.time[targets[0]]))
-        super().__init__(predictor, events[: targets[-1] + 1], start, len(targets))
+        super().__init__(predictor, events[: targets[-1] + 1], start, len(targets), older)
         self.targets, self.destinations = targets, np.unique(self.stream.ends[:, 1])
         self.codes = predictor.description.kinds.codes(events)[targets]
         if len(self.destinations) < 2:
@@ -59,8 +60,8 @@ class Pretraining(LinkObjective[Pooled]):
     stage = "pre-training"
     link_loss = staticmethod(link_loss)
 
-    def __init__(self, predictor: Predictor, events: Events, targets: Array) -> None:
-        super().__init__(predictor, events, targets)
+    def __init__(self, predictor: Predictor, events: Events, targets: Array, older: OlderEvents = NO_OLDER) -> None:
+        super().__init__(predictor, events, targets, older)
         self.config = predictor.config.pretrain
         self.contrasts = Contrasts(self.config, predictor.memory.width, self.stream, len(self.table.host))
 
@@ -93,9 +94,15 @@ class FineTuning(LinkObjective[Tensor | None]):
     slack = 0.03  # A few hundred lists are a noisy measure, and a later epoch is usually the better one.
 
     def __init__(
-        self, predictor: Predictor, events: Events, targets: Array, checkpoints: Checkpoints, validation: LinkEvaluator
+        self,
+        predictor: Predictor,
+        events: Events,
+        targets: Array,
+        checkpoints: Checkpoints,
+        validation: LinkEvaluator,
+        older: OlderEvents = NO_OLDER,
     ) -> None:
-        super().__init__(predictor, events, targets)
+        super().__init__(predictor, events, targets, older)
         config, self.checkpoints, self.validation = predictor.config, checkpoints, validation
         downstream = in_field(events, config.data.finetune_field)[: len(self.stream.time)]
         if len(own := np.unique(self.stream.ends[downstream, 1])) > 1:  # Another field's would be too easy.
@@ -134,4 +141,4 @@ class FineTuning(LinkObjective[Tensor | None]):
     def validate(self) -> float | None:
         del self.table  # Validation makes its own, and a large graph has no room for two.
         self.checkpoints.freeze(self.predictor.links)
-        return self.validation.lists.figures(self.validation.state_at_cut(self.predictor)).quality
+        return self.validation.lists.figures(self.validation.move_to_cut(self.older.state(self.predictor))).quality

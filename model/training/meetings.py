@@ -23,6 +23,7 @@ from model.predictor import Predictor
 from model.state.view import View
 from model.tasks.meetings import WINDOWS, MeetingRates, exposures, window_ends
 from model.training.callbacks import Progress, TrainingCallback
+from model.training.older import OlderEvents
 from model.training.ranking_lists import priority_sample
 from model.training.ranks import my_share
 from model.training.taste import fit_taste
@@ -89,7 +90,8 @@ class ExampleMaker:
         self.random, self.kinds = np.random.default_rng(predictor.config.trainer.seed), predictor.description.kinds
         self.sent, self.codes, self.pool = BySource(events), self.kinds.codes(events), np.unique(events.dst)
 
-    def make(self, callback: TrainingCallback) -> Examples:
+    def make(self, state: GraphState, callback: TrainingCallback) -> Examples:
+        """The state is from just before the events."""
         events, random, predictor = self.events, self.random, self.predictor
         count = max(round(min(len(events), MOST_EXAMPLES) * predictor.config.finetune.example_share), FEWEST_EXAMPLES)
         times, sources = self._moments(count)
@@ -98,7 +100,7 @@ class ExampleMaker:
         masks = np.where(random.random(count) < 0.5, self.kinds.target_mask, masks)
         drawn = Drawn(*map(np.stack, zip(*map(self._draw, sources, starts, times, masks), strict=True)))
 
-        state, parts, bounds = GraphState(predictor), [], np.append(starts, starts[-1])
+        parts, bounds = [], np.append(starts, starts[-1])
         state.update(Dataset(events[: starts[0]]))
         for period in np.array_split(np.arange(count), PERIODS):
             callback.on_progress(Progress("timing meetings", done=period[0] / count))
@@ -158,11 +160,11 @@ class ExampleMaker:
         return Drawn(keys, waited, met_weight, draws + RANDOM / len(self.pool))
 
 
-def train_meeting_rates(predictor: Predictor, events: Events, callback: TrainingCallback) -> None:
+def train_meeting_rates(predictor: Predictor, events: Events, older: OlderEvents, callback: TrainingCallback) -> None:
     longest = int(LONGEST_SHARE * (events.time[-1] - events.time[0]))
     if not longest or not predictor.config.finetune.meeting_rates or not predictor.config.network.traces:
         return
-    examples = ExampleMaker(predictor, events, longest).make(callback)
+    examples = ExampleMaker(predictor, events, longest).make(older.state(predictor), callback)
     rates = predictor.add_meeting_rates(longest)
     rates.standardise.fit(examples.inputs[:: 1 + len(examples.inputs) // 2000].float())
     objective = Meetings(rates, examples)

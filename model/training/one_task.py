@@ -72,7 +72,7 @@ def train_one_task(
 def _checkpoints(predictor: Predictor, events: Events, callback: TrainingCallback) -> Checkpoints:
     """A model file keeps no checkpoints, so they are taken again along the share of the log that pre-training has."""
     config, description = predictor.config, predictor.description
-    seen = events.before(description.trained_through + 1)
+    seen = events[len(events.before(description.memory_since)) :].before(description.trained_through + 1)
     upstream = seen[: int(PRETRAIN_SHARE * len(seen))]
     if config.network.eie == "none" or not config.pretrain.pretrain_epochs or description.no_links or not len(upstream):
         return NO_CHECKPOINTS

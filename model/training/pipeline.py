@@ -11,7 +11,8 @@ from model.content.contents import Contents
 from model.errors import TrainingError
 from model.evaluation.links import LinkEvaluator
 from model.evaluation.splits import MIN_EVENTS, Shares, Split, serving_shares
-from model.events import DEFAULT_TASK, NO_EVENTS, Array, Dataset, Events
+from model.events import DEFAULT_TASK, Array, Dataset, Events
+from model.index import KeyIndex
 from model.inference import GraphState, Trending
 from model.pace import without_strays
 from model.predictor import Predictor
@@ -23,6 +24,7 @@ from model.training.classes import ClassTraining
 from model.training.content import fit_encoder
 from model.training.links import FineTuning
 from model.training.meetings import train_meeting_rates
+from model.training.older import NO_OLDER, OlderEvents
 from model.training.ranking import train_ranker
 from model.training.reporting import comparison_report, effort_report, input_report, task_reports
 from model.training.resuming import TrainingLog
@@ -79,28 +81,29 @@ def train(
         raise TrainingError(f"predictions are a classifier's, and the log gives {reasons[0]}")
 
     contents = Contents.of_history(fit_encoder(data, split.visible_of(events), config), data.described)
+    older = NO_OLDER if isinstance(source, Events) else OlderEvents.of(events, config)
     if no_links:
-        setup = FinetuneSetup(first_predictor(config, split.visible_of(events), contents), split.finetune)
+        setup = FinetuneSetup(older.begin(first_predictor(config, split.visible_of(events), contents)), split.finetune)
     else:
-        setup = set_up_finetuning(events, split, config, source, contents, callback)
+        setup = set_up_finetuning(events, split, config, source, contents, older, callback)
     predictor = setup.predictor
     newest_targets = setup.targets[-max(1, round(len(setup.targets) * config.finetune.finetune_share)) :]
     predictor.describe(
         bipartite=log.bipartite,
         trained_through=int(events.time[newest_targets[-1] if len(newest_targets) else 0]),
         sides=_sides(log),
-        two_sided=bool(np.isin(events.src, events.dst).mean() < MIXED_SHARE),
+        two_sided=bool(np.mean(KeyIndex(events.dst).find(events.src) > 0) < MIXED_SHARE),
         no_links=no_links,
     )
 
     split_times = times_of(events, split, setup.targets) if is_backtest else None
-    classifiers = _add_classifiers(setup, data, tasks, split_times)
+    classifiers = _add_classifiers(setup, data, tasks, split_times, older)
     for classifier in classifiers:
         if classifier.config.class_encoder:
             classifier.fit_encoder(callback)
     finetuning, validated = TrainingLog(), dict[str, Any]()
     if not no_links:
-        finetuning, validated = _learn_links(setup, events, split, newest_targets, callback)
+        finetuning, validated = _learn_links(setup, events, split, newest_targets, older, callback)
     rival, figures, comparisons = as_rival(serving, predictor, data), {}, {}
     for classifier in classifiers:
         figures[classifier.name], comparisons[classifier.name] = classifier.fit_head(rival, callback)
@@ -109,29 +112,28 @@ def train(
     )
 
     callback.on_progress(Progress("testing"))
-    state = None
+    state, applied = older.state(predictor, of_everyone=True), len(older)
     if no_links:
         report["no_links"] = no_links
     else:
         if predictor.taste and not len(split.held_out):
-            predictor.taste = _taste_of(predictor, events.before(int(events.time[split.test[0]])))
-        tested, state = LinkEvaluator(events, split.test, config).report(predictor, split.visible_of(events))
+            predictor.taste = _taste_of(predictor, events[len(older) :].before(int(events.time[split.test[0]])))
+            state.use_taste(predictor.taste)
+        tested, applied = LinkEvaluator(events, split.test, config).report(state, split.visible_of(events)), len(events)
         report |= tested | {"link": tested["link"] | validated}
-    if state and len(events) == len(log.events):  # The test has replayed every event, so only the labels are left.
-        state.update(replace(log, events=NO_EVENTS))
-    else:
-        state = GraphState(predictor)
-        state.update(log)
+    if len(events) < len(log.events):  # Strays or the newest events were left out.
+        state, applied = GraphState(predictor), 0
+    state.update(replace(log, events=log.events[applied:]))
 
     sizes = {"finetune": len(newest_targets), "validation": len(split.validation), "test": len(split.test)}
     report["events"] = sizes | {"strays": len(log.events) - len(data.events)}
     report |= effort_report(predictor, began, setup.pretraining, finetuning)
     if rival:
         callback.on_progress(Progress("comparing"))
-        links = _compare_links(predictor, rival, events, split)
+        links = _compare_links(predictor, rival, events[len(older) :], split.test - len(older))
         report["comparison"] = comparison_report(predictor, comparisons) | links
     if predictor.taste and not is_backtest:
-        predictor.taste = _taste_of(predictor, data.events)
+        predictor.taste = _taste_of(predictor, data.events[len(older) :])
         state.use_taste(predictor.taste)
     cases = {classifier.name: classifier.tested for classifier in classifiers}
     return TrainedModel(predictor, setup.pretrained, state, report, Tested(data, cases))
@@ -202,13 +204,13 @@ def _refuse_if_pointless(
 
 
 def _add_classifiers(
-    setup: FinetuneSetup, data: Dataset, names: list[str], split: SplitTimes | None
+    setup: FinetuneSetup, data: Dataset, names: list[str], split: SplitTimes | None, older: OlderEvents
 ) -> list[ClassTraining]:
     """Give the model each classifier that the labels allow, and tell it why it has none for the other tasks."""
     predictor, added, untrained = setup.predictor, [], {}
     for name in names:
         try:
-            added.append(ClassTraining(predictor, name, data, split, setup.checkpoints))
+            added.append(ClassTraining(predictor, name, data, split, setup.checkpoints, older))
         except NothingToLearnError as reason:
             untrained[name] = str(reason)
     predictor.describe(untrained_tasks=untrained)
@@ -216,37 +218,38 @@ def _add_classifiers(
 
 
 def _learn_links(
-    setup: FinetuneSetup, events: Events, split: Split, targets: Array, callback: TrainingCallback
+    setup: FinetuneSetup, events: Events, split: Split, targets: Array, older: OlderEvents, callback: TrainingCallback
 ) -> tuple[TrainingLog, dict[str, Any]]:
     """Fine-tune, and train the layers over the link head. Returns fine-tuning's log, and the figures on validation."""
     predictor, config = setup.predictor, setup.predictor.config
     parameters = list(predictor.links.parameters())
     if not any(config.tasks[name].class_encoder for name in predictor.description.tasks):
         parameters += predictor.memory.parameters()  # Memory that labels have trained must stay as it is.
+    events, split, targets = events[len(older) :], split.after(len(older)), targets - len(older)
     validation, among_visible = LinkEvaluator(events, split.validation, config), np.cumsum(split.visible)[targets] - 1
     visible = split.visible_of(events)
-    objective = FineTuning(predictor, visible, among_visible, setup.checkpoints, validation)
+    objective = FineTuning(predictor, visible, among_visible, setup.checkpoints, validation, older)
     epochs, rate = config.finetune.finetune_epochs, config.finetune.finetune_rate
     log = Trainer(predictor, objective, parameters, epochs, rate, callback).fit()
     del objective
     if len(validation.lists.sources):  # Without any, there would be no way to tell whether a ranker helps.
-        train_ranker(predictor, visible, among_visible, validation.keys[validation.pool], callback)
+        train_ranker(predictor, visible, among_visible, validation.keys[validation.pool], older, callback)
     callback.on_progress(Progress("validating"))
-    state, later = validation.state_at_cut(predictor), events[len(validation.lists.before) : split.test[0]]
+    state, later = validation.move_to_cut(older.state(predictor)), events[len(validation.lists.before) : split.test[0]]
     predictor.similarity_weights = similarity_weights(
         state, Trending.after(visible), later, int(predictor.taste.session_gap[0])
     )
     validated = choose_trust(predictor, validation, state)
     del state
-    train_meeting_rates(predictor, events[: split.test[0]] if not len(split.held_out) else visible, callback)
+    train_meeting_rates(predictor, events[: split.test[0]] if not len(split.held_out) else visible, older, callback)
     return log, validated
 
 
-def _compare_links(predictor: Predictor, rival: Predictor, events: Events, split: Split) -> dict[str, Any]:
+def _compare_links(predictor: Predictor, rival: Predictor, events: Events, test: Array) -> dict[str, Any]:
     """Compare on the test events that the rival's weights did not learn from. It changes the rival."""
-    unseen = split.test[events.time[split.test] > rival.description.trained_through]
+    unseen = test[events.time[test] > rival.description.trained_through]
     if not len(unseen) or predictor.description.no_links or rival.description.no_links:
         return {}
     if rival.taste and rival.taste.through[0] >= events.time[unseen[0]]:  # It was fitted to the answers.
-        rival.taste = _taste_of(rival, events.before(int(events.time[split.test[0]])))
+        rival.taste = _taste_of(rival, events.before(int(events.time[test[0]])))
     return LinkEvaluator(events, unseen, predictor.config).compare(predictor, rival)

@@ -11,6 +11,7 @@ from model.events import Array, Events
 from model.predictor import Predictor
 from model.tasks.ranker import Ranker
 from model.training.callbacks import TrainingCallback
+from model.training.older import OlderEvents
 from model.training.ranking_lists import LEFT_OUT, RANDOM, ListMaker, RankingLists
 from model.training.ranks import my_share
 from model.training.taste import fit_taste
@@ -70,14 +71,16 @@ def fit_ranker(predictor: Predictor, lists: RankingLists, epochs: int, callback:
     return ranker
 
 
-def train_ranker(predictor: Predictor, events: Events, targets: Array, pool: Array, callback: TrainingCallback) -> None:
+def train_ranker(
+    predictor: Predictor, events: Events, targets: Array, pool: Array, older: OlderEvents, callback: TrainingCallback
+) -> None:
     """Learn from the `targets` among the events, and leave the model with taste fitted to them all."""
     targets = targets[events.time[targets] > events.time[0]]  # Taste needs earlier events to be fitted to.
     if not predictor.ranker or not len(targets):
         return
     usual_count = min(len(events) // EVENTS_A_LIST, MOST_LISTS)
     count = max(round(usual_count * predictor.config.finetune.example_share), FEWEST_LISTS)
-    lists = ListMaker(predictor, events, targets, pool, count).make(callback)
+    lists = ListMaker(predictor, events, targets, pool, count, older).make(callback)
     usual = EPOCHS + bool(predictor.description.attributes)
     epochs = max(usual, min(math.ceil(FEWEST_STEPS * LISTS_A_STEP / len(lists.inputs)), MOST_EPOCHS))
     fit_ranker(predictor, lists, epochs, callback)

@@ -16,11 +16,12 @@ from model.candidates.shortlist import Shortlist
 from model.content.tables import likeness
 from model.evaluation.by_source import BySource, unless_hub
 from model.events import Array, Dataset, Events
-from model.inference import GraphState, Scope, Search, Staging, Trending, Walk
+from model.inference import Scope, Search, Staging, Trending, Walk
 from model.predictor import Predictor
 from model.state.view import View
 from model.tasks.ranker import Ranker
 from model.training.callbacks import Progress, TrainingCallback
+from model.training.older import NO_OLDER, OlderEvents
 from model.training.ranking_requests import draw_requests
 from model.training.taste import fit_taste, is_withheld
 from model.weighted import first_distinct, is_among
@@ -54,7 +55,15 @@ class RankingLists(NamedTuple):
 class ListMaker:
     """Walks the log once, under frozen weights. It makes about `count` lists, with random negatives from `pool`."""
 
-    def __init__(self, predictor: Predictor, events: Events, targets: Array, pool: Array, count: int) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        events: Events,
+        targets: Array,
+        pool: Array,
+        count: int,
+        older: OlderEvents = NO_OLDER,
+    ) -> None:
         self.predictor, self.events, self.pool = predictor, events, pool
         self.random = np.random.default_rng(predictor.config.trainer.seed)
         self.kinds = kinds = predictor.description.kinds
@@ -67,7 +76,7 @@ class ListMaker:
         described = predictor.contents.rows(pool, int(events.time[-1])) > 0
         self.withheld = pool[is_withheld(pool) & described]
         self.requests = draw_requests(events, by_mask, kinds.target_mask, self.withheld, count, self.random)
-        self.state = GraphState(predictor)
+        self.state = older.state(predictor)
 
     def make(self, callback: TrainingCallback) -> RankingLists:
         starts, count = self.requests.start, len(self.requests.start)

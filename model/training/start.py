@@ -27,6 +27,7 @@ from model.training.log_profile import set_to_log
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
+MOST_KNOWN = 200_000  # Only the most frequent nodes get EIE, so that a model does not grow with its graph.
 DESTINATION_SAMPLE = 10_000  # Keys are hashes, so the lowest are a random sample.
 
 
@@ -44,6 +45,7 @@ def first_description(
         blocks=blocks,
         bipartite=False,
         trained_through=EARLIEST,
+        memory_since=EARLIEST,
         sides=[],
         two_sided=None,
         no_links="",
@@ -59,7 +61,8 @@ def _blank(
     description = first_description(config, clock, FeatureEncoder.fit(events), kinds, contents, blocks)
     nodes, counts = np.unique(events.ends, return_counts=True)
     vectors = min(config.network.vectors, int((counts >= VECTOR_AFTER).sum()))
-    nodes, destinations = nodes[np.argsort(-counts, kind="stable")], np.unique(events.dst)[:DESTINATION_SAMPLE]
+    nodes = nodes[np.argsort(-counts, kind="stable")[: max(MOST_KNOWN, vectors)]]
+    destinations = np.unique(events.dst)[:DESTINATION_SAMPLE].copy()
     torch.manual_seed(config.trainer.seed)
     predictor = Predictor(description, nodes, destinations, vectors, contents.encoder)
     predictor.contents = contents

@@ -24,6 +24,7 @@ from model.state.stream import Queries, Window, windows
 from model.state.sweeping import Swept, sweep_windows
 from model.state.view import View
 from model.threads import in_lanes, lane_count, prefetched
+from model.training.older import NO_OLDER, OlderEvents
 from model.training.ranks import my_share
 from model.training.trainer import Objective, Step
 from model.uploads import start_copy
@@ -58,10 +59,12 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
 
     fewest_steps = 80  # in an epoch
 
-    def __init__(self, predictor: Predictor, events: Events, start: int, size: int) -> None:
-        """The events before `start` only warm the memory."""
-        self.predictor, self.start, self.size, self.carried = predictor, start, size, {}
-        self.table = predictor.table()
+    def __init__(
+        self, predictor: Predictor, events: Events, start: int, size: int, older: OlderEvents = NO_OLDER
+    ) -> None:
+        """The events follow the `older` ones. Those before `start` only warm the memory."""
+        self.predictor, self.start, self.size, self.older, self.carried = predictor, start, size, older, {}
+        self.table = older.table(predictor)
         self.stream = self.table.stream(events)
         self.keys = self.table.keys()
 
@@ -95,7 +98,7 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
         return min(max(4 * usual, MAX_WINDOW), WIDEST_WINDOW)
 
     def start_epoch(self, epoch: int) -> None:
-        self.table = self.predictor.table(self.window)
+        self.table = self.older.table(self.predictor, self.window)
         self.table.admit(self.keys)
         apply(self.table, self.stream.cut(slice(self.start)))
 

@@ -76,7 +76,7 @@ class Trainer:
         self.is_graphed = self.config.fused_cuda and predictor.device.type == "cuda" and rank_count() == 1
         self.optimiser = torch.optim.AdamW(
             self.parameters,
-            torch.tensor(rate, device=predictor.device),
+            torch.full((), rate, device=predictor.device),
             betas=(0.9, 0.98),
             weight_decay=self.config.weight_decay,
             capturable=self.is_graphed,

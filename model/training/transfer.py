@@ -13,6 +13,7 @@ from model.predictor import Predictor
 from model.pretrain.checkpoints import NO_CHECKPOINTS, Checkpoints, checkpoints_along
 from model.training.callbacks import Progress, TrainingCallback
 from model.training.links import Pretraining
+from model.training.older import OlderEvents
 from model.training.resuming import TrainingLog
 from model.training.start import adopt, first_predictor, shares_nodes
 from model.training.trainer import Trainer
@@ -35,6 +36,7 @@ def set_up_finetuning(
     config: Config,
     source: Events | Predictor | None,
     contents: Contents,
+    older: OlderEvents,
     callback: TrainingCallback,
 ) -> FinetuneSetup:
     """`source` is another log to pre-train on, or a pre-trained model. Without one, it pre-trains on these events."""
@@ -42,7 +44,7 @@ def set_up_finetuning(
     if not len(split.finetune):
         raise TrainingError("no event is left for fine-tuning: give it a larger share of the split")
     if not config.pretrain.pretrain_epochs and not isinstance(source, Predictor):
-        return FinetuneSetup(first_predictor(config, visible, contents), split.finetune)
+        return FinetuneSetup(older.begin(first_predictor(config, visible, contents)), split.finetune)
 
     downstream = in_field(events, config.data.finetune_field)
     upstream = source if isinstance(source, Events) else _upstream(events, split, config, downstream)
@@ -59,17 +61,17 @@ def set_up_finetuning(
 
     log, by_epoch = TrainingLog(), None
     if isinstance(source, Predictor):
-        pretrained, predictor = source, adopt(source, config, visible, contents)
+        pretrained, predictor = source, older.begin(adopt(source, config, visible, contents))
     else:
         is_same_graph = source is None and not disjoint
         since = events.time[config.data.is_recent(events.time)][0] if source is None else None
-        learned_from = _pretraining_targets(upstream, since)
+        learned_from = _pretraining_targets(upstream[len(older) :], since)
         pretrained = (
-            first_predictor(config, visible, contents)
+            older.begin(first_predictor(config, visible, contents))
             if is_same_graph
             else first_predictor(_for_any_kind(config), upstream)
         )
-        log, by_epoch = _pretrain(pretrained, upstream, learned_from, callback)
+        log, by_epoch = _pretrain(pretrained, upstream[len(older) :], learned_from, older, callback)
         predictor = pretrained.copy() if is_same_graph else adopt(pretrained, config, visible, contents)
 
     checkpoints = NO_CHECKPOINTS
@@ -77,7 +79,7 @@ def set_up_finetuning(
         checkpoints = by_epoch.renumbered(pretrained, predictor)
     elif not disjoint and config.network.eie != "none" and len(upstream):
         callback.on_progress(Progress("checkpoints"))
-        checkpoints = checkpoints_along(predictor, upstream)
+        checkpoints = checkpoints_along(predictor, upstream[len(older) :], older.table(predictor))
     return FinetuneSetup(predictor, targets, checkpoints, pretrained, log)
 
 
@@ -104,10 +106,10 @@ def _unseen_by(pretrained: Predictor, events: Events, targets: Array) -> Array:
 
 
 def _pretrain(
-    predictor: Predictor, upstream: Events, targets: Array, callback: TrainingCallback
+    predictor: Predictor, upstream: Events, targets: Array, older: OlderEvents, callback: TrainingCallback
 ) -> tuple[TrainingLog, Checkpoints | None]:
     """Returns the log, and the checkpoints if they were taken at the ends of epochs."""
-    config, objective = predictor.config.pretrain, Pretraining(predictor, upstream, targets)
+    config, objective = predictor.config.pretrain, Pretraining(predictor, upstream, targets, older)
     trainer = Trainer(
         predictor, objective, predictor.parameters(), config.pretrain_epochs, config.learning_rate, callback
     )

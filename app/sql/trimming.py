@@ -1,0 +1,133 @@
+"""Deletes what is older than CPDG_KEEP_EVENTS_FOR.
+
+A trim is many short transactions, and every scan is a reader's, so events go on arriving meanwhile. The head says that
+one is under way, so another process finishes it after a crash. Only its end counts as a rewrite of the log.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import from_json, to_json
+from sqlalchemy import Column, Connection, delete, func, select, update
+
+from app.events.schema import TEXT_KEYS
+from app.events.times import now
+from app.sql import catalogue, vocabulary
+from app.sql.database import BULK, LONG, Database
+from app.sql.erasure import drop_held, forget_watched
+from app.sql.head import Head, change_head, lock_head, outdate_memory, read_head
+from app.sql.inserting import insert_rows
+from app.sql.nodes import IS_UNUSED
+from app.sql.standing import ON_THE_EVENT
+from app.sql.tables import attribute_changes, events, held_labels, labels, nodes
+from model.events import DAY
+
+ROWS_A_TRANSACTION = 5000
+SLACK_SHARE = 0.02  # of the time to keep, and a day at most. Each trim costs a replay of the log, so they are rare.
+
+
+def horizon(head: Head, keep: int) -> int:
+    """The time before which events go. It follows the newest event, so a log that stands still is never emptied."""
+    return min(head.newest or 0, now()) - keep
+
+
+def is_due(connection: Connection, keep: int) -> bool:
+    oldest = connection.scalar(select(func.min(events.c.time)))
+    return oldest is not None and oldest < horizon(read_head(connection), keep) - min(SLACK_SHARE * keep, DAY)
+
+
+def trim(database: Database, before: int) -> int:
+    """Delete the events and labels from before this time, and return the number of those events."""
+    total = 0
+    while removed := _remove_oldest(database, before):
+        total += removed
+    with database.read(LONG) as connection:
+        old_labels = connection.scalars(select(labels.c.offset).where(labels.c.time < before)).all()
+    for offsets in itertools.batched(old_labels, ROWS_A_TRANSACTION, strict=False):
+        with database.write(BULK) as connection:
+            head, removed = lock_head(connection), _delete(connection, labels.c.offset, offsets)
+            change_head(connection, labels=head.labels - removed, trimming=True)
+    _fold_attribute_changes(database, before)
+    finish(database)
+    return total
+
+
+def _delete(connection: Connection, column: Column[Any], values: Sequence[int]) -> int:
+    return connection.execute(delete(column.table).where(column.in_(values))).rowcount
+
+
+def _remove_oldest(database: Database, before: int) -> int:
+    """Labels on these events go with them, so that none is ever left on an event that is gone."""
+    oldest = select(events.c.offset).where(events.c.time < before).order_by(events.c.time).limit(ROWS_A_TRANSACTION)
+    with database.write(BULK) as connection:
+        head = lock_head(connection)
+        if not (offsets := connection.scalars(oldest).all()):
+            return 0
+        on_them = select(labels.c.offset).where(*ON_THE_EVENT, events.c.offset.in_(offsets)).correlate(None)
+        unlabelled = connection.execute(delete(labels).where(labels.c.offset.in_(on_them))).rowcount
+        removed = _delete(connection, events.c.offset, offsets)
+        change_head(connection, events=head.events - removed, labels=head.labels - unlabelled, trimming=True)
+    return removed
+
+
+def _fold_attribute_changes(database: Database, before: int) -> None:
+    """Make one change of each node's older ones. It has the same outcome, so current attributes stay as they are."""
+    changes = attribute_changes.c
+    with database.read(LONG) as connection:
+        several = select(changes.node).where(changes.time < before).group_by(changes.node).having(func.count() > 1)
+        described = connection.scalars(several).all()
+    for keys in itertools.batched(described, ROWS_A_TRANSACTION // 10, strict=False):
+        with database.write(BULK) as connection:
+            lock_head(connection)
+            histories = catalogue.changes_of(connection, keys).values()
+            folded = [_folded(old) for each in histories if (old := [row for row in each if row.time < before])]
+            connection.execute(delete(attribute_changes).where(changes.node.in_(keys), changes.time < before))
+            insert_rows(connection, attribute_changes, folded)
+
+
+def _folded(changes: list[catalogue.ChangeRow]) -> catalogue.ChangeRow:
+    """Removals stay in it, as a change with an even earlier time may yet arrive."""
+    whole, *later = sorted(changes, key=lambda change: (change.time, change.offset))
+    for change in later:
+        given = [from_json(each) for each in (whole.attributes, change.attributes) if each is not None]
+        whole = change._replace(
+            offset=max(whole.offset, change.offset),
+            attributes=to_json(given[0] | given[-1]).decode() if given else None,
+            hidden=whole.hidden if change.hidden is None else change.hidden,
+            side=change.side or whole.side,
+            imported=change.imported if change.imported == whole.imported else None,
+        )
+    return whole
+
+
+def finish(database: Database) -> None:
+    """Forget the ids and words that nothing uses any longer, and have memory made again."""
+    _forget_nodes(database)
+    with database.read(LONG) as connection:
+        words = [(kind, name) for kind in (*TEXT_KEYS, "features") for name in vocabulary.names_of(connection, kind)]
+        unused = vocabulary.unused(connection, words)
+    with database.write(LONG) as connection:
+        head = lock_head(connection)
+        first = connection.scalar(select(func.min(events.c.offset))) or 0
+        drop_held(connection, head, held_labels.c.offset < first)
+        vocabulary.forget_unused(connection, unused)
+        forget_watched(connection)
+        change_head(connection, held=head.held, labels=head.labels, trimming=False)
+        outdate_memory(connection, head)
+
+
+def _forget_nodes(database: Database) -> None:
+    """Destinations have no index. So a reader scans the log, and the writer checks only the events since."""
+    with database.frozen(LONG) as connection:
+        scanned = read_head(connection).offset
+        no_destination = select(nodes.c.key).where(nodes.c.destination).except_(select(events.c.dst))
+        former = set(connection.scalars(no_destination))
+        unused = set(connection.scalars(select(nodes.c.key).where(IS_UNUSED)))
+    received_since = select(events.c.dst).where(events.c.offset > scanned)
+    for keys in itertools.batched(sorted(former | unused), ROWS_A_TRANSACTION, strict=False):
+        with database.write(BULK) as connection:
+            lock_head(connection)
+            gone = nodes.c.key.in_([key for key in keys if key in former]) & nodes.c.key.not_in(received_since)
+            connection.execute(update(nodes).where(gone).values(destination=False))
+            connection.execute(delete(nodes).where(nodes.c.key.in_(keys), IS_UNUSED))

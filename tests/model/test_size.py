@@ -1,0 +1,73 @@
+"""What keeps memory and time from growing with a log must not change what a model answers."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+from benchmarks.streams import dataset, shop
+from model import paging
+from model.config import Config
+from model.evaluation.links import LinkEvaluator
+from model.evaluation.splits import Split, serving_shares
+from model.ids import node_keys
+from model.inference import GraphState
+from model.training import older
+from model.training.pipeline import train
+
+QUICK = {"width": 16, "pretrain_epochs": 1, "finetune_epochs": 1, "class_epochs": 1, "example_share": 0.01}
+EVENTS = shop(3000)
+DORMANT = [{"src": "dormant", "dst": "i3", "time": EVENTS[0]["time"]}] * 3
+LOG = dataset(DORMANT + EVENTS)
+
+
+def replayed(predictor, pieces=1):
+    state = GraphState(predictor)
+    for positions in np.array_split(np.arange(len(LOG.events)), pieces):
+        state.update(dataset((DORMANT + EVENTS)[positions[0] : positions[-1] + 1]))
+    return state
+
+
+@pytest.fixture(scope="module")
+def on_the_newest():
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(older, "FEWEST_WARMING", 100)
+        return train(LOG, Config.of(**QUICK, newest_events=600, label_inputs=True, meeting_rates=False))
+
+
+def test_older_events_count_in_the_records_and_leave_memory_blank(on_the_newest):
+    since, state = on_the_newest.predictor.description.memory_since, on_the_newest.state
+    assert since == LOG.events.time[-1200]
+    dormant, active = state.records(node_keys(["dormant", "u1"]))
+    assert dormant["history"]["count"] == 3 and not dormant["memory"].any()
+    assert active["history"]["count"] == sum("u1" in (each["src"], each["dst"]) for each in EVENTS)
+    assert active["memory"].any()
+
+
+@pytest.mark.parametrize("pieces", [1, 7])
+def test_its_snapshot_is_a_plain_replay_of_the_whole_log(on_the_newest, pieces):
+    keys, plain = on_the_newest.state.keys(), replayed(on_the_newest.predictor, pieces)
+    ours, theirs = on_the_newest.state.records(keys), plain.records(keys)
+    assert len(keys) == len(plain.keys())
+    np.testing.assert_allclose(ours["memory"], theirs["memory"], atol=1e-5)
+    for name in set(ours.dtype.names) - {"memory"}:
+        assert np.array_equal(ours[name], theirs[name]), name
+
+
+def test_its_test_figures_are_those_of_a_plain_replay(monkeypatch):
+    monkeypatch.setattr(older, "FEWEST_WARMING", 100)
+    config = Config.of(**QUICK | {"class_epochs": 0}, newest_events=600, ranker=False, meeting_rates=False)
+    trained, split = train(LOG, config), Split.of(LOG.events, serving_shares(600, pretrains=True), config)
+    again = LinkEvaluator(LOG.events, split.test, config).report(GraphState(trained.predictor), LOG.events)
+    assert trained.report["link"]["auc"] == pytest.approx(again["link"]["auc"], abs=1e-6)
+    assert trained.report["recommend"] == again["recommend"]
+
+
+def test_paged_tables_give_the_same_model_and_leave_no_file(monkeypatch, tmp_path):
+    config, pairs = Config.of(**QUICK, ranker=False, meeting_rates=False, trees=False), LOG.events.ends[:200]
+    in_memory = train(LOG, config).state.score(pairs)
+    monkeypatch.setattr(paging, "FEWEST_PAGED_BYTES", 1)
+    monkeypatch.setattr(paging, "_folder", tmp_path)
+    assert isinstance(paging.paged_zeros(3, np.int64).base.base.obj, mmap.mmap)
+    np.testing.assert_allclose(train(LOG, config).state.score(pairs), in_memory, atol=1e-5)
+    assert not list(tmp_path.iterdir())
