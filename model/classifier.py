@@ -83,12 +83,20 @@ class Classifier:
         queries = Queries(stream.ends[:, :1].copy(), times[order], np.arange(1, len(order) + 1))
         yield from _pieces(order, replay(trial, stream, queries, each_alone=True))
 
+    def _network_logits(self, view: View) -> torch.Tensor:
+        if len(view.states) > 1 or not (recordings := self.predictor.recordings):
+            return self.task.network_logits(view)
+        inputs = [part.numpy() for part in view]
+        return torch.from_numpy(
+            recordings.call(self.spec.name, lambda *parts: self.task.network_logits(View(*parts)), inputs)
+        )
+
     @torch.inference_mode()
     def _verdicts(self, pieces: Iterator[Piece], count: int, explain: bool, events: Events | None) -> Verdicts:
         probabilities, explanations = np.empty((count, len(self.spec.classes))), {}
         spellings = self.table.dynamics.contents.spellings
         for positions, view in pieces:
-            logits = self.task(view)
+            logits = self.task.completed(view, self._network_logits(view))
             probabilities[positions] = logits.double().softmax(1).cpu().numpy()
             if explain:
                 effects, wording = effects_of(self.task, view, logits), self.predictor.wording(self.spec.name)

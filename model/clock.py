@@ -8,6 +8,7 @@ import numpy as np
 
 from model.compiled import Struct, kernel
 from model.events import DAY, SECOND, Array, Events
+from model.lookup import distinct
 
 SCALES = 6
 GAP_INPUTS = 6
@@ -36,7 +37,7 @@ class Clock:
         gaps = gaps[gaps > 0] if gaps.any() else np.array([SECOND])
         unit, typical = np.quantile(gaps, [0.1, 0.5])
         span = max(float(events.time[-1] - events.time[len(events) // 50]), 64 * unit)
-        steps = np.diff(np.unique(recent.time))
+        steps = np.diff(distinct(recent.time))
         step = int(np.median(steps)) if len(steps) else SECOND
         return cls(float(unit), float(span), max(1, int(interval * SECOND or typical)), step)
 

@@ -44,6 +44,11 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     return cast(F, numba.njit(nogil=True, **OPTIONS)(function))
 
 
+def exclusive[F: Callable[..., Any]](function: F) -> F:
+    """A kernel that keeps the GIL, so that threads can share its working memory."""
+    return cast(F, numba.njit(**OPTIONS)(function))
+
+
 def inlined[F: Callable[..., Any]](function: F) -> F:
     """A kernel that becomes part of its callers. Passing many arrays in a real call costs more than a small body."""
     return cast(F, numba.njit(inline="always", **OPTIONS)(function))

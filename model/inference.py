@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from model.attributes import Attributes
@@ -29,7 +30,7 @@ from model.predictor import Predictor
 from model.rows import Row
 from model.similar.reasons import reasons_for
 from model.similar.scoring import Anchor, Similarity
-from model.state.advance import look
+from model.state.advance import answer_one, look
 from model.state.cache import RecordCache
 from model.state.replay import NODES_AT_ONCE, apply, apply_events, replay
 from model.state.stream import EMPTY_STREAM, NO_CHANGES, Queries
@@ -110,7 +111,7 @@ class GraphState:
     @classmethod
     def load(cls, model: str | Path | bytes) -> Self:
         """Open a version's model.safetensors, by its path or its contents. Memory starts empty."""
-        return cls(load_model(model if isinstance(model, bytes) else Path(model).read_bytes()).requires_grad_(False))
+        return cls(load_model(model if isinstance(model, bytes) else Path(model).read_bytes()).freeze())
 
     @classmethod
     def of_table(cls, predictor: Predictor, table: Table, newest: int) -> Self:
@@ -138,7 +139,7 @@ class GraphState:
         """
         self.require_links()
         keys = self._keys(nodes, pairs=True)
-        return self._answer(self._link_scores, keys, self._times(time, len(keys)), kind)
+        return expit(self._answer(self._predictor.link, keys, self._times(time, len(keys)), kind), dtype=np.float64)
 
     def meeting_probability(
         self, nodes: Sequence[Sequence[str]] | Array, seconds: float, time: Time = None, kind: str | None = None
@@ -426,9 +427,6 @@ class GraphState:
             raise QueryError("an array of times must have whole microseconds, as int64, and one for each query")
         return time
 
-    def _link_scores(self, view: View) -> Tensor:
-        return self._predictor.link(view).double().sigmoid()
-
     def _embeddings(self, view: View) -> Tensor:
         return torch.cat(self._predictor.links.enhanced(view), dim=1)
 
@@ -436,8 +434,11 @@ class GraphState:
         """Answer in pieces, so that memory stays bounded however many rows there are."""
         if keys.size <= NODES_AT_ONCE:
             kinds = NOTHING if kind is None else np.full(len(keys), self.description.kinds.mask(kind))
+            rows, recordings = self._table.index.find(keys), self._predictor.recordings
+            if recordings and len(keys) == 1 and keys.size <= 2 and not isinstance(read, partial):
+                return answer_one(self._table, Queries(rows, times, NOTHING, kinds, keys), read, recordings)
             with torch.inference_mode():
-                return read(look(self._table, self._table.index.find(keys), times, kinds, keys)).cpu().numpy()
+                return read(look(self._table, rows, times, kinds, keys)).cpu().numpy()
         if len(keys) > 1:
             pieces = zip(np.array_split(keys, 2), np.array_split(times, 2), strict=True)
             return np.concatenate([self._answer(read, *piece, kind) for piece in pieces])

@@ -1,5 +1,6 @@
 """Large arrays lie in mapped files, so the system can page them out and a graph need not fit in memory."""
 
+import contextlib
 import math
 import mmap
 import os
@@ -11,15 +12,22 @@ from numpy.typing import DTypeLike
 
 from model.events import Array
 
-FEWEST_PAGED_BYTES = 32 * 2**20
+FEWEST_PAGED_BYTES = 256 * 2**20
 
 _folder: Path | None = None
+_in_huge_pages = hasattr(mmap, "MADV_HUGEPAGE")
 
 
 def page_into(folder: Path) -> None:
     """Keep the files here. By default they are in the temporary folder, which may itself lie in memory."""
     global _folder
     _folder = folder
+
+
+def use_small_pages() -> None:
+    """Huge pages are faster in bulk. But for a server, each event would have the system write megabytes to disk."""
+    global _in_huge_pages
+    _in_huge_pages = False
 
 
 def paged_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -31,7 +39,11 @@ def paged_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         file.truncate(size)
         if hasattr(os, "posix_fallocate"):  # A full disk must be an error now, and not a bus error later.
             os.posix_fallocate(file.fileno(), 0, size)
-        return np.frombuffer(mmap.mmap(file.fileno(), size), dtype).reshape(shape)
+        mapped = mmap.mmap(file.fileno(), size)
+    if _in_huge_pages:
+        with contextlib.suppress(OSError):  # Some kernels have none.
+            mapped.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapped, dtype).reshape(shape)
 
 
 def paged_copy(array: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from model.description import ModelDescription, TaskSpec
 from model.events import Array
 from model.index import KeyIndex
 from model.inputs.layout import InputLayout
+from model.recording import Recordings
 from model.state.table import Dynamics, Table
 from model.state.view import View
 from model.tasks.classes.head import ClassTask
@@ -54,6 +55,7 @@ class Predictor(nn.Module):
         self.meetings = MeetingRates(network.width, self.layout) if description.longest_window else None
         self.similarity_weights = np.zeros(0)  # empty until they are learned
         self.contents = Contents(encoder)  # Training fills it from the log. A model's file holds only the encoder.
+        self.recordings: Recordings | None = None  # It has them once it is frozen.
         self.tasks = nn.ModuleDict()
         self._wordings: dict[str, Wording] = {}
         for spec in description.tasks.values():
@@ -66,6 +68,11 @@ class Predictor(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.nodes.device
+
+    def freeze(self) -> Self:
+        """Promise that the weights are final, which makes lone queries several times faster."""
+        self.recordings = Recordings()
+        return self.requires_grad_(False)
 
     def describe(self, **facts: Any) -> None:
         """Record what training has found out about the model."""

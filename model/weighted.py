@@ -23,19 +23,19 @@ def highest(weights: Array, most: int) -> Array:
 
 def heaviest(keys: Array, weights: Array, most: int) -> Weighted:
     """Up to `most` distinct keys by their summed weight, heaviest first."""
-    distinct, sums = _summed(keys, weights)
+    summed, sums = _summed(keys, weights)
     best = highest(sums, most)
-    return Weighted(distinct[best], sums[best])
+    return Weighted(summed[best], sums[best])
 
 
 @kernel
 def _summed(keys: Array, weights: Array) -> tuple[Array, Array]:
     _, rows, size = add_keys(cells_for(len(keys)), keys, 1)
-    distinct, sums = np.empty(size - 1, np.int64), np.zeros(size - 1)
+    summed, sums = np.empty(size - 1, np.int64), np.zeros(size - 1)
     for at in range(len(keys)):
-        distinct[rows[at] - 1] = keys[at]
+        summed[rows[at] - 1] = keys[at]
         sums[rows[at] - 1] += weights[at]
-    return distinct, sums
+    return summed, sums
 
 
 @kernel

@@ -15,6 +15,7 @@ from app.memory.store import Position, RedisStore, UnsoundError, drop_records
 from app.sql.async_database import AsyncDatabase
 from model.events import NOTHING, Array
 from model.inference import CachedGraphState, Cases, GraphState
+from model.lookup import distinct
 
 WINDOW = 2000  # the entries that are applied in one step
 MOST_STALE = 20_000  # A cache that is more entries behind than this starts afresh.
@@ -114,7 +115,7 @@ class RedisBuild(Build):
             if with_neighbours is not keys and len(with_neighbours) and not len(missing):
                 missing = self.graph.cache.missing(with_neighbours, neighbours=True)
             if len(missing):
-                position_is_current |= await self._read_records(np.unique(missing))
+                position_is_current |= await self._read_records(distinct(missing))
             elif position_is_current:
                 return
             else:

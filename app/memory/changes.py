@@ -10,6 +10,7 @@ from app.sql.log import LogSlice, read_slice, read_unstated
 from model.description import ModelDescription, TaskSpec
 from model.events import Array, Dataset, Labels
 from model.inference import Cases, GraphState
+from model.lookup import distinct
 
 
 class Change(NamedTuple):
@@ -29,7 +30,7 @@ class Change(NamedTuple):
         """The keys of the nodes whose records it may change."""
         events, labels = self.entries.events, [self.entries.labels, *self.waiting.values()]
         labelled = (keys for some in labels for keys in (some.node, some.partner))
-        return np.unique(np.concatenate([events.src, events.dst, *labelled]))
+        return distinct(np.concatenate([events.src, events.dst, *labelled]))
 
 
 def read_change(

@@ -41,6 +41,7 @@ def _warm_up(model: GraphState) -> None:
     trial.roles(keys)
     if not model.description.no_links:
         trial.score(keys[None])
+        trial.embed(keys[:1])
         trial.describe({"": {}})
         search = trial.search(Trending.of(keys), Scope(allows=lambda keys: keys > 0, among=keys))
         with trial.supposing(trial.records_after(Events(keys, keys + 2, keys + 2))):
@@ -50,3 +51,4 @@ def _warm_up(model: GraphState) -> None:
         trial.similarity(Anchor(1, is_source=False), search).scores(keys)
     for task in model.description.tasks:
         trial.verdicts(keys, task, explain=True)
+        trial.verdicts(keys[:1], task)

@@ -9,7 +9,7 @@ from app.errors import InvalidError
 from app.sql.tables import metadata
 from model.errors import check_format
 
-FORMAT = 6  # the newest Alembic revision
+FORMAT = 7  # the newest Alembic revision
 MIGRATION_LOCK = 0x43504447
 
 

@@ -12,10 +12,9 @@ from model.kinds import is_negative
 _event, _later = events.c, events.alias().c
 HAS_MET = select(1).where(_event.src == bindparam("source"), _event.dst == nodes.c.key).correlate(nodes).exists()
 OF_SOURCE = select(_event.dst).where(_event.src == bindparam("source")).limit(bindparam("most"))
-MET = select(nodes.c.key).where(HAS_MET)
+MET = select(_event.dst).where(_event.src == bindparam("source")).distinct()
 UNMET = DESTINATIONS.where(~HAS_MET)
-HAS_SENT = select(1).where(_event.src == nodes.c.key, _event.dst == bindparam("destination")).correlate(nodes).exists()
-HAVING_MET = select(nodes.c.key).where(HAS_SENT)
+HAVING_MET = select(_event.src).where(_event.dst == bindparam("destination")).distinct()
 
 IS_FOLLOWED = select(1).where(
     _later.src == _event.src,
@@ -37,7 +36,7 @@ def destinations_of(connection: Connection, source: int, most: int) -> Array:
 
 
 def met_among(connection: Connection, source: int, keys: Array) -> Array:
-    return np.array(rows_among(connection, MET, nodes.c.key, keys.tolist(), source=source), np.int64).ravel()
+    return np.array(rows_among(connection, MET, _event.dst, keys.tolist(), source=source), np.int64).ravel()
 
 
 def unmet_destinations(connection: Connection, source: int, most: int) -> Array:
@@ -50,7 +49,7 @@ def turned_down_by(connection: Connection, source: int, targets: list[str], most
 
 
 def having_met(connection: Connection, sources: Array, destination: int) -> Array:
-    found = rows_among(connection, HAVING_MET, nodes.c.key, sources.tolist(), destination=destination)
+    found = rows_among(connection, HAVING_MET, _event.src, sources.tolist(), destination=destination)
     return np.array(found, np.int64).ravel()
 
 

@@ -66,6 +66,9 @@ events = Table(
     Index(
         "events_by_id", "id", unique=True, sqlite_where=text("id IS NOT NULL"), postgresql_where=text("id IS NOT NULL")
     ),
+    # On SQLite, this index and the one on kinds begin with the stretch of the log that the offset lies in. An append
+    # then touches only the newest stretch's pages, and costs the same however long the log is. SQLite cannot use
+    # such an index for a bare EXISTS in a WHERE clause, so write that as a join or with IN.
     Index("events_by_source", "src", "dst"),
     Index("events_by_time", "time"),
     Index("events_by_kind", "src", "kind", sqlite_where=HAS_KIND, postgresql_where=HAS_KIND),

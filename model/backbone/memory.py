@@ -60,7 +60,7 @@ class Memory(nn.Module):
         shown = known < len(self.vectors)
         if self.training:
             shown &= torch.rand(known.shape, device=known.device) >= self.vector_dropout
-        return self.vectors.index_select(0, known * shown)
+        return torch.embedding(self.vectors, known * shown)
 
     def context(self, steps: StepInputs) -> Tensor:
         """The part of each message that does not depend on memory: [S, CONTEXT]."""

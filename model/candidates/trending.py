@@ -7,6 +7,7 @@ import numpy as np
 from model.candidates.scope import Scope
 from model.events import NOTHING, Array, Events
 from model.index import KeyIndex
+from model.lookup import distinct
 from model.taste.fitted import Taste
 from model.taste.tables import products
 from model.weighted import Weighted, first_distinct, heaviest, highest
@@ -40,7 +41,7 @@ class Trending:
     @classmethod
     def after(cls, events: Events) -> "Trending":
         """As of the end of these events."""
-        return cls.of(events.dst[::-1], np.unique(events.dst)[:TREND_EVENTS])
+        return cls.of(events.dst[::-1], distinct(events.dst)[:TREND_EVENTS])
 
     @cached_property
     def _weights(self) -> tuple[KeyIndex, Array]:

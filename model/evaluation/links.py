@@ -19,6 +19,7 @@ from model.events import Array, Dataset, Events
 from model.index import KeyIndex, distinct_nodes
 from model.inference import GraphState
 from model.kinds import target_events
+from model.lookup import distinct
 from model.predictor import Predictor
 from model.state.view import View
 
@@ -47,7 +48,7 @@ class LinkEvaluator:
         self.ends, self.keys = index.add(events.ends), index.keys()
         self.lists = ListEvaluator(events, targets, config.trainer.seed)
         self.true, self.times = self.ends[targets], events.time[targets]
-        self.pool = np.unique(self.ends[in_field(events, config.data.finetune_field), 1])
+        self.pool = distinct(self.ends[in_field(events, config.data.finetune_field), 1])
         self.dyglib = config.data.protocol == "dyglib"
         self.batch = DYGLIB_BATCH if self.dyglib else None
         self.random = np.random.default_rng([config.trainer.seed, len(targets)])
@@ -103,7 +104,7 @@ class LinkEvaluator:
         every = np.arange(len(self.targets))
         is_known = KeyIndex(distinct_nodes(trained_on)).find(self.keys[self.true]) > 0
         with_new_node = np.flatnonzero(~is_known.all(axis=1))
-        new_pool = np.unique(self.true[with_new_node, 1]) if self.dyglib else self.pool
+        new_pool = distinct(self.true[with_new_node, 1]) if self.dyglib else self.pool
         tests = {
             "random": FalseLinks(every, self.false),
             "new_nodes": FalseLinks(with_new_node, self._random_pairs(self.true[with_new_node], new_pool)),

@@ -12,7 +12,9 @@ from model.evaluation.top_k import TOP, ListFigures, Truth
 from model.events import NO_EVENTS, Array, Events
 from model.inference import GraphState, Scope, Trending, Walk
 from model.kinds import negative_events, turned_down
+from model.lookup import distinct
 from model.state.view import View
+from model.weighted import is_among
 
 FEWEST_SOURCES, MOST_SOURCES, EVENTS_A_SOURCE = 100, 1000, 300  # The sample grows with the log, to bound its cost.
 
@@ -23,10 +25,10 @@ class ListEvaluator:
     def __init__(self, events: Events, targets: Array, seed: int, sources: int = 0, cut: int = 0) -> None:
         self.before = events.before(int(events.time[cut or targets[0]]))
         targets = targets[events.src[targets] != events.dst[targets]]  # A source is never offered itself.
-        returning = np.intersect1d(events.src[targets], self.before.src)
+        returning = distinct(self.before.src[is_among(self.before.src, events.src[targets])])
         count = sources or min(max(len(events) // EVENTS_A_SOURCE, FEWEST_SOURCES), MOST_SOURCES)
         self.sources = np.random.default_rng(seed).permutation(returning)[:count]
-        earlier = BySource(events, np.flatnonzero(np.isin(self.before.src, self.sources)))
+        earlier = BySource(events, np.flatnonzero(is_among(self.before.src, self.sources)))
         later = BySource(events, targets)
         self.past = [earlier.destinations(source, 0, len(events)) for source in self.sources]
         self.own_events = [earlier.positions_of(source, 0, len(events)) for source in self.sources]
@@ -59,7 +61,7 @@ class ListEvaluator:
         """None if no source has events on both sides of the cut."""
         if not len(self.sources):
             return None
-        catalogue = len(np.unique(self.before.dst))
+        catalogue = len(distinct(self.before.dst))
         liked = self.before[~negative_events(self.before, state.description.kinds.targets)]
 
         def summary(ranked: Sequence[Array]) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from model.events import Array
+from model.index import KeyIndex
+from model.weighted import is_among
 
 DYGLIB_BATCH = 200
 
@@ -22,7 +24,8 @@ def distinct_others(pool: Array, true: Array, count: int, random: np.random.Gene
 
 def first_meetings(ends: Array) -> Array:
     """The position of each distinct pair's first event, in order."""
-    return np.sort(np.unique(pair_codes(ends), return_index=True)[1])
+    numbers = KeyIndex().add(pair_codes(ends))  # They rise by one with each new pair.
+    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=0))
 
 
 def pair_codes(ends: Array) -> Array:
@@ -32,7 +35,8 @@ def pair_codes(ends: Array) -> Array:
 
 def own_past_partners(ends: Array, times: Array, targets: Array, random: np.random.Generator) -> tuple[Array, Array]:
     """For each target, another destination that its source met earlier; and which targets have one."""
-    first = first_meetings(ends)
+    (theirs,) = np.nonzero(is_among(ends[:, 0], ends[targets, 0]))
+    first = theirs[first_meetings(ends[theirs])]
     first = first[np.argsort(ends[first, 0], kind="stable")]
     by_source_then_position = ends[first, 0] << 32 | first
     sources, true = ends[targets, 0] << 32, ends[targets, 1]

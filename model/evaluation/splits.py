@@ -8,6 +8,7 @@ import numpy as np
 from model.config import Config
 from model.errors import TrainingError
 from model.events import NOTHING, Array, Events
+from model.lookup import distinct
 
 
 class Shares(NamedTuple):
@@ -47,8 +48,8 @@ class Split:
 
         held_out, visible = NOTHING, events.time < events.time[validation[0]]
         if config.data.protocol == "dyglib":
-            later_nodes = np.unique(events[~visible].ends)
-            count = min(len(np.unique(events.ends)) // 10, len(later_nodes))
+            later_nodes = distinct(events[~visible].ends)
+            count = min(len(distinct(events.ends)) // 10, len(later_nodes))
             held_out = np.random.default_rng(config.trainer.seed).choice(later_nodes, count, replace=False)
             visible &= ~np.isin(events.ends, held_out).any(axis=1)
         return cls(finetune[visible[finetune]], validation, test, held_out, visible)

@@ -1,13 +1,16 @@
 """Swept events and state in, new state and views out. Training and serving both get all their state here."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from model.events import NOTHING, Array
+from model.recording import Recordings
 from model.state.last_steps import LastSteps
 from model.state.reading import read_now
 from model.state.stream import NO_KEYS, Queries
-from model.state.sweeping import MemorySteps, Seen, Swept, upload_reading
+from model.state.sweeping import MemorySteps, Seen, Swept, in_logarithms, upload_reading
 from model.state.table import Table
 from model.state.view import View
 from model.uploads import upload
@@ -38,6 +41,16 @@ def look(table: Table, rows: Array, times: Array, kinds: Array = NOTHING, keys: 
     return _view(table, upload_reading(reading, table.dynamics.device))
 
 
+def answer_one(table: Table, query: Queries, read: Callable[[View], Tensor], recordings: Recordings) -> Array:
+    """read(look(...)) for a single query of a frozen model, with no call to torch."""
+    reading, states = in_logarithms(read_now(table.for_kernels(), query)), table.states.numpy()
+    return recordings.call(
+        (read.__name__, reading.ranker_inputs.shape),
+        lambda own, around, *seen: read(_view_of(table, own, around, Seen(*seen))),
+        (states[reading.slots], states[reading.neighbours], *reading),
+    )
+
+
 def _keep_newest(steps: MemorySteps, *tensors: Tensor) -> None:
     """Copy each changed node's newest memory from the scratch slots, where the steps wrote it, to its own."""
     for by_slot in tensors:
@@ -45,10 +58,16 @@ def _keep_newest(steps: MemorySteps, *tensors: Tensor) -> None:
 
 
 def _view(table: Table, seen: Seen) -> View:
-    memory, around = table.dynamics.memory, torch.embedding(table.shown, seen.neighbours)
+    return _view_of(
+        table, torch.embedding(table.shown, seen.slots), torch.embedding(table.shown, seen.neighbours), seen
+    )
+
+
+def _view_of(table: Table, states: Tensor, around: Tensor, seen: Seen) -> View:
+    memory = table.dynamics.memory
     partners = around if memory.size == memory.width else around[..., : memory.width]
     return View(
-        states=torch.embedding(table.shown, seen.slots),
+        states=states,
         edges=seen.edges,
         tokens=torch.cat([partners, seen.edges], dim=3),
         known=seen.known,

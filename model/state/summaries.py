@@ -8,6 +8,7 @@ from model.compiled import kernel
 from model.events import Array
 from model.index import row_of
 from model.inputs.history import AS_DESTINATION, AS_SOURCE, MOST_BY_ROLE, MOST_MEETINGS, PARTNERS
+from model.lookup import distinct
 from model.state.table import Table
 
 NEVER_SEEN, DESTINATION, SOURCE = 0, 1, 2  # The roles that a node has had are the sum of these bits.
@@ -71,10 +72,10 @@ def recent_partners(table: Table, row: int) -> Array:
 
 def with_neighbours(table: Table, rows: Array) -> Array:
     """Row 0, these rows, and those of the partners in their newest events, in order."""
-    histories, rows = table.histories, np.unique(rows)
+    histories, rows = table.histories, distinct(rows)
     entries = histories["recent_partner"][rows, : table.dynamics.memory.neighbours]
     partners = table.index.find(histories["partner_key"][rows[:, None], entries])
-    return np.unique(np.concatenate([[0], rows, partners.ravel()]))
+    return distinct(np.concatenate([[0], rows, partners.ravel()]))
 
 
 def records_around(table: Table, keys: Array, forgotten: Array, window: int) -> Table:

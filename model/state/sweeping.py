@@ -125,8 +125,12 @@ def _upload_plan(table: Table, plan: Plan, features: Array, device: torch.device
 
 
 def upload_reading(reading: Reading, device: torch.device) -> Seen:
+    return Seen(*[upload(array, device) for array in in_logarithms(reading)])
+
+
+def in_logarithms(reading: Reading) -> Reading:
     for inputs in (reading.node_inputs, reading.pair_inputs, reading.ranker_inputs):
         np.log(inputs, out=inputs)  # The reading has added 1 to each, so this is log(1 + x).
     if (signed := reading.class_inputs).size:
         np.copysign(np.log(np.abs(signed) + 1), signed, out=signed)
-    return Seen(*[upload(array, device) for array in reading])
+    return reading

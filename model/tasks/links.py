@@ -3,7 +3,10 @@
 Shapes: Q queries, N nodes a query (a source and its candidates).
 """
 
+from typing import cast
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from model.backbone.messages import CONTEXT
@@ -44,11 +47,15 @@ class LinkHead(nn.Module):
         queries, candidates, _ = pair_inputs.shape
         hidden = self.node(join(nodes)).view(queries, candidates + 1, -1)
         src, dst = hidden.split([1, candidates], dim=1)
-        parts = [src.relu().expand_as(dst), dst.relu(), self.source(src) * dst]
+        _, *layers, out = self.mlp
+        first = cast(nn.Linear, self.mlp[0])
+        of_source, of_pair, of_inputs = first.weight.tensor_split([hidden.shape[2], 3 * hidden.shape[2]], dim=1)
+        # The first layer is applied by parts: a source counts once for all its candidates, and inputs need no gradient.
+        hidden = F.linear(join([dst.relu(), self.source(src) * dst]), of_pair) + F.linear(
+            src.relu(), of_source, first.bias
+        )
         if self.reads_inputs:
-            parts.append(self.standardise(pair_inputs))
-        *layers, out = self.mlp
-        hidden = join(parts)
+            hidden = hidden + F.linear(self.standardise(pair_inputs), of_inputs)
         for layer in layers:
             hidden = layer(hidden)
         return hidden, out(hidden).squeeze(2)

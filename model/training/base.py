@@ -3,8 +3,6 @@
 import time
 from dataclasses import replace
 
-import numpy as np
-
 from model.clock import Clock
 from model.config import Config
 from model.content.contents import Contents
@@ -18,6 +16,7 @@ from model.files import load_base
 from model.inference import GraphState
 from model.inputs.layout import shared_blocks
 from model.kinds import Kinds
+from model.lookup import distinct
 from model.pace import without_strays
 from model.predictor import Predictor
 from model.training.adoption import copy_weights
@@ -48,7 +47,7 @@ def fit_base(log: Dataset, config: Config, base: Predictor | None = None) -> Pre
     contents = Contents.of_history(fit_encoder(log, events, config) if len(events) else NO_ENCODER, log.described)
     clock, blocks = Clock.fit(events) if len(events) else EMPTY_CLOCK, shared_blocks(config, kinds, [])
     description = first_description(config, clock, FeatureEncoder.fit(NO_EVENTS), kinds, contents, blocks)
-    predictor = Predictor(description, NOTHING, np.unique(events.dst)[:DESTINATION_SAMPLE], 0, contents.encoder)
+    predictor = Predictor(description, NOTHING, distinct(events.dst)[:DESTINATION_SAMPLE], 0, contents.encoder)
     copy_weights(base, predictor)
     predictor.contents = contents
     no_links = "the events have no destination" if len(events) and (events.src == events.dst).all() else ""
@@ -80,7 +79,7 @@ def tested_base_version(log: Dataset, config: Config, shares: Shares | None) -> 
     """
     began, version, data = time.perf_counter(), base_version(log, config), without_strays(log)
     events = data.events
-    if version.predictor.description.no_links or (not shares and len(np.unique(events.time)) < MIN_EVENTS):
+    if version.predictor.description.no_links or (not shares and len(distinct(events.time)) < MIN_EVENTS):
         return version
     split = Split.of(events, shares or serving_shares(len(events), pretrains=True), config)
     earlier = split.visible_of(events) if len(split.held_out) else events[: split.test[0]]

@@ -26,6 +26,7 @@ from model.content.tables import GROUPS, TOPICS
 from model.errors import TrainingError
 from model.events import Array, Dataset, Events
 from model.index import KeyIndex
+from model.lookup import distinct
 from model.numbers import MOSTLY
 
 MOST_TERMS = 2**16 - 1  # They are stored in 16 bits.
@@ -43,7 +44,9 @@ def fit_encoder(data: Dataset, events: Events, config: Config) -> ContentEncoder
     names -= {name for name in names for each in ignored if name == each or fnmatch.fnmatchcase(name, each)}
     newest = {each.key: each for each in data.described if each.since <= events.time[-1]}
     nodes = [newest[key] for key in sorted(newest)[:MOST_NODES]]  # Keys are hashes, so the lowest are a random sample.
-    if not config.network.traces or not (attributes := _attributes(nodes, names, data.text_attributes, events)):
+    if not (config.network.traces and names) or not (
+        attributes := _attributes(nodes, names, data.text_attributes, events)
+    ):
         return NO_ENCODER
     return _with_vocabulary(attributes, nodes)
 
@@ -55,7 +58,7 @@ def _attributes(nodes: list[Described], names: set[str], texts: frozenset[str], 
         for name in names.intersection(node.attributes):
             values[name].append(node.attributes[name])
             holders[name].append(node.key)
-    destinations, everyone = np.unique(events.dst), np.unique(events.ends)
+    destinations, everyone = distinct(events.dst), distinct(events.ends)
     found = []
     for name in sorted(values, key=lambda name: (-len(values[name]), name)):
         in_events = np.intersect1d(holders[name], everyone)

@@ -13,6 +13,7 @@ from model.evaluation.links import LinkEvaluator
 from model.evaluation.negatives import other_destinations
 from model.evaluation.splits import in_field
 from model.events import Array, Events
+from model.lookup import distinct
 from model.predictor import Predictor
 from model.pretrain.checkpoints import Checkpoints, take_checkpoint
 from model.pretrain.contrasts import Contrasts, Drawn, Pooled
@@ -38,7 +39,7 @@ class LinkObjective[LossInputs](StreamObjective[LossInputs]):
     def __init__(self, predictor: Predictor, events: Events, targets: Array, older: OlderEvents = NO_OLDER) -> None:
         start = int(np.searchsorted(events.time, events.time[targets[0]]))
         super().__init__(predictor, events[: targets[-1] + 1], start, len(targets), older)
-        self.targets, self.destinations = targets, np.unique(self.stream.ends[:, 1])
+        self.targets, self.destinations = targets, distinct(self.stream.ends[:, 1])
         self.codes = predictor.description.kinds.codes(events)[targets]
         if len(self.destinations) < 2:
             raise TrainingError(
@@ -105,7 +106,7 @@ class FineTuning(LinkObjective[Tensor | None]):
         super().__init__(predictor, events, targets, older)
         config, self.checkpoints, self.validation = predictor.config, checkpoints, validation
         downstream = in_field(events, config.data.finetune_field)[: len(self.stream.time)]
-        if len(own := np.unique(self.stream.ends[downstream, 1])) > 1:  # Another field's would be too easy.
+        if len(own := distinct(self.stream.ends[downstream, 1])) > 1:  # Another field's would be too easy.
             self.destinations = own
         if config.pretrain.pretrain_epochs:
             self.fewest_steps = FEWEST_STEPS_AFTER_PRETRAINING
@@ -134,8 +135,8 @@ class FineTuning(LinkObjective[Tensor | None]):
         """EI for these nodes. On a GPU, finding the distinct ones would cost more than it saves."""
         if not known.is_cpu:
             return self.checkpoints.fused(self.predictor.links, known)
-        distinct, inverse = known.unique(return_inverse=True)
-        fused = self.checkpoints.fused(self.predictor.links, distinct)
+        each_once, inverse = known.unique(return_inverse=True)
+        fused = self.checkpoints.fused(self.predictor.links, each_once)
         return None if fused is None else fused.index_select(0, inverse)
 
     def validate(self) -> float | None:

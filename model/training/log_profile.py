@@ -11,7 +11,7 @@ from torch import nn
 from model.evaluation.negatives import pair_codes
 from model.events import Array, Events
 from model.index import KeyIndex
-from model.lookup import newest_before
+from model.lookup import distinct, newest_before
 from model.predictor import Predictor
 
 MOST_EVENTS = 500_000
@@ -35,7 +35,7 @@ def profile_of(events: Events) -> Array:
     def size(count: float, usual: float) -> float:
         return float(np.clip(np.log((1 + count) / usual) / 3, -1, 1))
 
-    destinations = len(np.unique(dst))
+    destinations = len(distinct(dst))
     idle = np.where(by_destination < 0, np.inf, positions - by_destination) / max(destinations, 1)
     return np.array(
         [
@@ -53,7 +53,7 @@ def profile_of(events: Events) -> Array:
             share(idle < 0.02, is_first),
             share(idle < 0.2, is_first),
             share(idle > 2, is_first & (by_destination >= 0)),
-            size(len(events) / max(len(np.unique(src)), 1), 20),
+            size(len(events) / max(len(distinct(src)), 1), 20),
             size(len(events) / max(destinations, 1), 20),
         ],
         np.float32,

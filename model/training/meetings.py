@@ -19,6 +19,7 @@ from torch import Tensor
 from model.evaluation.by_source import BySource
 from model.events import Array, Dataset, Events
 from model.inference import GraphState, Staging
+from model.lookup import distinct
 from model.predictor import Predictor
 from model.state.view import View
 from model.tasks.meetings import WINDOWS, MeetingRates, exposures, window_ends
@@ -88,7 +89,7 @@ class ExampleMaker:
     def __init__(self, predictor: Predictor, events: Events, longest: int) -> None:
         self.predictor, self.events, self.longest = predictor, events, longest
         self.random, self.kinds = np.random.default_rng(predictor.config.trainer.seed), predictor.description.kinds
-        self.sent, self.codes, self.pool = BySource(events), self.kinds.codes(events), np.unique(events.dst)
+        self.sent, self.codes, self.pool = BySource(events), self.kinds.codes(events), distinct(events.dst)
 
     def make(self, state: GraphState, callback: TrainingCallback) -> Examples:
         """The state is from just before the events."""
@@ -123,7 +124,7 @@ class ExampleMaker:
         Over half follow one of the source's own events, by anything from an instant to the longest window. The rest
         are any source at any time.
         """
-        events, random, everyone = self.events, self.random, np.unique(self.events.src)
+        events, random, everyone = self.events, self.random, distinct(self.events.src)
         middle = min((events.time[0] + events.time[-1]) // 2, events.time[len(events) // 2])
         followed = events[random.integers(np.searchsorted(events.time, middle), len(events), count)]
         has_replied = np.isin(followed.dst, everyone) & (random.random(count) < 0.5)

@@ -17,6 +17,7 @@ from model.features import FeatureEncoder
 from model.files import load_base
 from model.inputs.layout import shared_blocks
 from model.kinds import Kinds
+from model.lookup import distinct
 from model.predictor import Predictor
 from model.state.reading import VECTOR_AFTER
 from model.state.replay import replay
@@ -62,7 +63,7 @@ def _blank(
     nodes, counts = np.unique(events.ends, return_counts=True)
     vectors = min(config.network.vectors, int((counts >= VECTOR_AFTER).sum()))
     nodes = nodes[np.argsort(-counts, kind="stable")[: max(MOST_KNOWN, vectors)]]
-    destinations = np.unique(events.dst)[:DESTINATION_SAMPLE].copy()
+    destinations = distinct(events.dst)[:DESTINATION_SAMPLE].copy()
     torch.manual_seed(config.trainer.seed)
     predictor = Predictor(description, nodes, destinations, vectors, contents.encoder)
     predictor.contents = contents

@@ -6,6 +6,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from model.candidates.trending import trend_of
 from model.content.contents import Contents
+from model.evaluation.negatives import first_meetings
 from model.events import Array, Events
 from model.index import KeyIndex
 from model.kinds import Kinds
@@ -16,6 +17,7 @@ from model.training.companions import count_companions
 
 HALF_LIFE = 0.5  # of a meeting's weight, as a share of the log's events
 MOST_TERMS = 20_000
+MOST_EVENTS, MOST_NODES = 4_000_000, 400_000  # on each side. They bound the time, the memory and the model's size.
 TERM_PRIOR = 3  # A term's direction is shrunk as if so many more nodes, with no direction, had it.
 
 
@@ -26,6 +28,7 @@ def is_withheld(keys: Array) -> Array:
 
 def fit_taste(events: Events, kinds: Kinds, contents: Contents, *, withhold: bool = False) -> Taste:
     """The events must be in time order. With `withhold`, terms learn nothing from the items that are withheld."""
+    after, events = int(events.time[-1]) + 1, _of_the_busiest(events)
     source_index, item_index, kind_index = KeyIndex(), KeyIndex(), KeyIndex()
     sources, items, codes = source_index.add(events.src), item_index.add(events.dst), kinds.codes(events)
     is_liked = kinds.liked_mask >> codes & 1 > 0
@@ -43,7 +46,7 @@ def fit_taste(events: Events, kinds: Kinds, contents: Contents, *, withhold: boo
 
     trending, trend = trend_of(events.dst[::-1]), np.zeros(item_index.size, np.float32)
     trend[item_index.find(trending.keys)] = trending.weights
-    item_keys, source_keys, after = item_index.keys(), source_index.keys(), int(events.time[-1]) + 1
+    item_keys, source_keys = item_index.keys(), source_index.keys()
     item_rows = contents.rows(item_keys, after) * ~(is_withheld(item_keys) & withhold)
     return Taste(
         items=item_keys,
@@ -59,14 +62,25 @@ def fit_taste(events: Events, kinds: Kinds, contents: Contents, *, withhold: boo
         item_terms=_term_directions(contents, item_rows, directions),
         source_terms=_term_directions(contents, contents.rows(source_keys, after), source_directions),
         centroids=cluster_centres(directions if len(directions) > MOST_SCANNED else source_directions),
-        through=events.time[-1:].copy(),
+        through=np.array([after - 1]),
     )
+
+
+def _of_the_busiest(events: Events) -> Events:
+    """The newest events, among the nodes that have the most. Any other node gets its taste as a new one does."""
+    events = events[-MOST_EVENTS:]
+    for end in ("dst", "src") if len(events) > MOST_NODES else ():
+        rows = KeyIndex().add(getattr(events, end))
+        if len(counts := np.bincount(rows)) > 1 + MOST_NODES:
+            is_kept = np.zeros(len(counts), bool)
+            is_kept[np.argsort(counts, kind="stable")[-MOST_NODES:]] = True
+            events = events[is_kept[rows]]
+    return events
 
 
 def _meetings(rows: Array, items: Array, counts: Array, shape: tuple[int, int]) -> sparse.csr_array:
     """A weight for each pair whose newest event `counts`. So an item that was returned adds nothing to a taste."""
-    _, from_the_end = np.unique((rows << 32 | items)[::-1], return_index=True)
-    newest = len(rows) - 1 - from_the_end
+    newest = len(rows) - 1 - first_meetings(np.column_stack([rows, items])[::-1])
     newest = newest[counts[newest]]
     weights = (0.5 ** ((1 - newest / len(rows)) / HALF_LIFE)).astype(np.float32)
     return sparse.csr_array((weights, (rows[newest], items[newest])), shape)

@@ -16,9 +16,14 @@ from model.ids import node_keys
 from tests.deployments import ADMIN, END, HISTORY, assert_parity, awkward
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
 def test_the_migrations_give_the_declared_schema(empty):
     with empty.database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        differences = compare_metadata(MigrationContext.configure(connection), metadata)
+    in_stretches = ["events_by_kind", "events_by_source"] if empty.database.sqlite else []  # Alembic cannot see those.
+    assert sorted((change, subject.name) for change, subject in differences) == [
+        ("add_index", name) for name in in_stretches
+    ]
 
 
 def test_an_erased_node_goes_at_once_and_nothing_brings_it_back(client):

@@ -4,6 +4,7 @@ import numpy as np
 
 from model.description import TaskSpec
 from model.events import NO_EVENT, Array, Events
+from model.lookup import distinct
 from model.tasks.classes.examples import RECENT, Cases, Examples
 
 MOST_CASES, FEWEST_EVENTS, NEWEST_SHARE = 20_000, 2000, 0.1
@@ -26,7 +27,7 @@ def recent_cases(task: TaskSpec, events: Events, gone: Array, seed: int) -> Exam
         newest = np.arange(len(events))[-max(FEWEST_EVENTS, int(NEWEST_SHARE * len(events))) :]
         node, time, after = event_cases(task, events, np.sort(random.permutation(newest)[:MOST_CASES]))
     else:
-        everyone = np.unique(events.src if task.learned_sources else events.dst)
+        everyone = distinct(events.src if task.learned_sources else events.dst)
         left = np.setdiff1d(everyone, gone)
         node = random.permutation(left if len(left) else everyone)[:MOST_CASES]
         time, after = np.full(len(node), events.time[-1] + 1), np.full(len(node), len(events))

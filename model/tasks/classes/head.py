@@ -118,7 +118,11 @@ class ClassTask(Task):
 
     def forward(self, view: View, fused: Tensor | None = None) -> Tensor:
         """Calibrated logits: [Q, classes]."""
-        logits, share = self.network_logits(view, fused), self.spec.tree_share
+        return self.completed(view, self.network_logits(view, fused))
+
+    def completed(self, view: View, logits: Tensor) -> Tensor:
+        """The same, from the network's logits."""
+        share = self.spec.tree_share
         logits = self.calibration(torch.lerp(logits, self.tree_logits(view), share) if share else logits)
         if self.newcomer_logits is None:
             return logits

@@ -6,7 +6,7 @@ import numpy as np
 
 from model.config import TaskConfig
 from model.events import NO_EVENT, NOTHING, SECOND, Array, Dataset, Events, Labels
-from model.lookup import first_from, newest_before
+from model.lookup import distinct, first_from, newest_before
 from model.pace import SHORTEST_LEAP
 from model.tasks.classes.examples import (
     FEWEST_CASES,
@@ -104,7 +104,7 @@ def _usual_class(labels: Labels) -> str:
     if len(counts) < 2:
         return NONE
     (commonest, count), (_, runner_up) = counts.most_common(2)
-    marks_leaving = count < 2 * len(np.unique(labels.node[labels.value == commonest]))
+    marks_leaving = count < 2 * len(distinct(labels.node[labels.value == commonest]))
     return NONE if marks_leaving and runner_up < FEWEST_CASES <= count else commonest
 
 
@@ -122,6 +122,6 @@ def _everyone(data: Dataset, times: Array, random: np.random.Generator) -> tuple
     firsts = np.sort(np.unique(data.events.src, return_index=True)[1])
     ends = np.cumsum(np.searchsorted(data.events.time[firsts], times))
     total = int(ends[-1])
-    drawn = np.arange(total) if total <= MOST_EXAMPLES else np.unique(random.integers(total, size=MOST_EXAMPLES))
+    drawn = np.arange(total) if total <= MOST_EXAMPLES else distinct(random.integers(total, size=MOST_EXAMPLES))
     at = np.searchsorted(ends, drawn, "right")
     return data.events.src[firsts[drawn - np.append(0, ends)[at]]], times[at]
