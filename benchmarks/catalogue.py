@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from benchmarks.load import load
-from benchmarks.processes import ADMIN_KEY, Api, cpdg, peak_of_training
+from benchmarks.processes import ADMIN_KEY, Api, cpdg, train
 from benchmarks.skewed import START
 
 EVENTS, USERS, ITEMS, GROUPS = 1_200_000, 60_000, 200_000, 50
@@ -88,7 +88,8 @@ def rows() -> Iterator[list[object]]:
         path, began = write_catalogue(Path(home, "items.csv")), time.perf_counter()
         cpdg(environment, "import", "--items", path, "--text", "title")
         yield ["Importing the catalogue, s", f"{time.perf_counter() - began:.0f}"]
-        yield ["Training's peak memory, GB", f"{peak_of_training(environment, 'pretrain_epochs=1'):.1f}"]
+        _, peak = train(environment, "pretrain_epochs=1")
+        yield ["Training's peak memory that cannot be paged out, GB", f"{peak:.1f}"]
         lists = cpdg(environment, "models")["models"][0]["metrics"]["recommend"]
         for name, figures in (("CPDG", lists), ("EASE on the top 20,000", lists["rivals"]["item_to_item"])):
             yield [f"NDCG@10 on new items, {name}", f"{100 * figures['new']['ndcg']:.1f}"]

@@ -1,7 +1,7 @@
 """Checks the CUDA path against the CPU's, and times it beside the peer on the same card.
 
 It needs only model/, NumPy, Numba, scikit-learn, LightGBM, xxhash, safetensors and PyTorch Geometric.
-It makes its own data, and runs each case with and without `fused_cuda`. With --device cpu it checks itself.
+It makes its own data, and runs each case with and without `cuda_graphs`. With --device cpu it checks itself.
 
     python -m benchmarks.gpu
 """
@@ -30,16 +30,16 @@ def scores(predictor: Predictor, events: Events) -> np.ndarray:
 
 
 def check(backbone: str, device: str) -> Iterator[dict[str, float]]:
-    """Yields a result without `fused_cuda`, and then one with it."""
+    """Yields a result without `cuda_graphs`, and then one with it."""
     events = skewed(20_000, 2000)
     data = Dataset(events, Labels.of_events(events, np.where(events.dst % 3 == 0, "a", "b").astype(object)))
     settings = {"backbone": backbone, "pretrain_epochs": 2, "class_epochs": 1, "batch_size": 200, "from_base": False}
     ap_on_cpu = train(data, Config.of(**settings, device="cpu"), PAPER_SHARES).report["link"]["ap"]
-    for fused in (False, True):
-        trained = train(data, Config.of(**settings, device=device, fused_cuda=fused), PAPER_SHARES)
+    for graphed in (False, True):
+        trained = train(data, Config.of(**settings, device=device, cuda_graphs=graphed), PAPER_SHARES)
         model, ap = trained.predictor, trained.report["link"]["ap"]
         difference = float(np.abs(scores(model, events) - scores(copy.deepcopy(model).cpu(), events)).max())
-        result = {"fused_cuda": fused, "largest_score_difference": difference, "ap": ap, "ap_on_cpu": ap_on_cpu}
+        result = {"cuda_graphs": graphed, "largest_score_difference": difference, "ap": ap, "ap_on_cpu": ap_on_cpu}
         assert difference < 1e-4 and abs(ap - ap_on_cpu) < 0.02, result
         yield result
 
@@ -55,8 +55,9 @@ if __name__ == "__main__":
     for skew in (1.5, 3):
         stream = skewed(given.events, given.events // 10, skew=skew)
         print(json.dumps({"skew": skew, "pyg": peer_rate(stream, given.device)}), flush=True)
-        for fused in (False, True):
-            pretrain, finetune = our_rates(stream, device=given.device, fused_cuda=fused)
+        for graphed in (False, True):
+            pretrain, finetune = our_rates(stream, device=given.device, cuda_graphs=graphed)
             print(
-                json.dumps({"skew": skew, "fused_cuda": fused, "pretrain": pretrain, "finetune": finetune}), flush=True
+                json.dumps({"skew": skew, "cuda_graphs": graphed, "pretrain": pretrain, "finetune": finetune}),
+                flush=True,
             )

@@ -7,7 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
+from starlette.types import Receive, Scope, Send
 
 from benchmarks.servers import Process, program
 
@@ -36,9 +37,15 @@ async def nothing() -> dict[str, float]:
     return {"score": 0.5}
 
 
-def empty_server(port: int) -> Process:
+async def unrouted(scope: Scope, receive: Receive, send: Send) -> None:
+    """The same answer with no FastAPI at all, which is the limit for the routes that skip its router."""
+    if scope["type"] == "http":
+        await Response(b'{"score":0.5}', media_type="application/json")(scope, receive, send)
+
+
+def empty_server(port: int, application: str) -> Process:
     options = ["--port", str(port), "--log-level", "warning", "--no-access-log"]
-    return Process([sys.executable, "-m", "uvicorn", "benchmarks.load:empty", *options])
+    return Process([sys.executable, "-m", "uvicorn", f"benchmarks.load:{application}", *options])
 
 
 class Load(NamedTuple):

@@ -6,6 +6,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +28,36 @@ def cpdg(environment: dict[str, str], *arguments: object) -> Any:
     return json.loads(done.stdout)
 
 
-def peak_of_training(environment: dict[str, str], *settings: str) -> float:
-    """Train, and return the peak memory in GB, over the command and its children."""
-    command = [sys.executable, "-m", "cpdg", "train", *(part for each in settings for part in ("--set", each))]
-    child = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert not status
-    return usage.ru_maxrss / 1e6
+class PeakMemory:
+    """Watches the memory of a process and its children that cannot be paged out, which is all but mapped files."""
+
+    def __init__(self, pid: int) -> None:
+        self.process, self.gigabytes, self._done = psutil.Process(pid), 0.0, threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+
+    def _watch(self) -> None:
+        while not self._done.wait(0.1):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                sizes = [each.memory_info() for each in (self.process, *self.process.children(recursive=True))]
+                self.gigabytes = max(self.gigabytes, sum(size.rss - size.shared for size in sizes) / 1e9)
+
+    def __enter__(self) -> "PeakMemory":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+
+
+def train(environment: dict[str, str], *settings: str) -> tuple[float, float]:
+    """The seconds that `cpdg train` takes, and its peak memory in GB that cannot be paged out."""
+    began, options = time.perf_counter(), [part for each in settings for part in ("--set", each)]
+    command = [sys.executable, "-m", "cpdg", "train", "--preset", "default", "--activate", "always", *options]
+    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL) as child:
+        with PeakMemory(child.pid) as peak:
+            assert child.wait() == 0
+    return time.perf_counter() - began, peak.gigabytes
 
 
 class Command(Process):

@@ -6,20 +6,24 @@ import json
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.load import Load, empty_server, load
-from benchmarks.processes import Api
+from benchmarks.processes import ADMIN_KEY, Api
 from benchmarks.servers import free_port, until
+from cpdg_client import Client
 
 Pairs = list[tuple[str, str]]
 
 
-def limit() -> dict[int, Load]:
+def limit(application: str = "empty") -> dict[int, Load]:
     """The empty endpoint, by the number of clients."""
-    with empty_server(port := free_port()):
+    with empty_server(port := free_port(), application):
         until(lambda: http.client.HTTPConnection("127.0.0.1", port).connect() or True, tolerate=OSError)
         return {clients: load(f"http://127.0.0.1:{port}", [("/empty", None)], clients) for clients in (1, 64)}
 
@@ -81,6 +85,22 @@ def streamed(api: Api, pairs: Pairs) -> float:
     return len(lines) / (time.perf_counter() - began)
 
 
+def through_the_client(api: Api, pairs: Pairs) -> dict[str, str]:
+    def median(ask: Callable[[str, str], object]) -> str:
+        times = [timeit.timeit(partial(ask, *pair), number=1) for pair in pairs[:300]]
+        return f"{1e3 * statistics.median(times):.1f} ms"
+
+    with Client(api.url, api_key=ADMIN_KEY) as client:
+        rows = {
+            "The Python client: score": median(client.score),
+            "The Python client: classify": median(lambda src, _: client.classify(src)),
+            "The Python client: recommend": median(lambda src, _: client.recommend(src)),
+        }
+        frame = pd.DataFrame(pairs * 3, columns=["src", "dst"])
+        seconds = timeit.timeit(lambda: client.send(frame, progress=False), number=1)
+    return rows | {"The Python client: send, a frame": f"{len(frame) / seconds:,.0f}/s"}
+
+
 def measure(api: Api, pairs: Pairs, empty: dict[int, Load], *, with_trainer: bool) -> dict[str, str]:
     """`pairs` are a sample of the log's events."""
     random, url, rows = np.random.default_rng(0), api.url, {}
@@ -116,6 +136,7 @@ def measure(api: Api, pairs: Pairs, empty: dict[int, Load], *, with_trainer: boo
     rows["POST /events, NDJSON"] = f"{streamed(api, pairs):,.0f}/s"
     rows["POST /events, single, 64 clients"] = f"{single:,.0f}/s ({single / empty[64].rate:.0%})"
     rows["An event posted, then visible"] = f"{until_visible(api, pairs):.1f} ms"
+    rows |= through_the_client(api, pairs)
     with arriving(api, pairs, 5000):
         rows["p99 of GET /score at 5,000 events a second"] = f"{load(url, scores(asked), 1).p99:.1f} ms"
     if with_trainer:

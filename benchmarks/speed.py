@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from benchmarks import catalogue, decisions, growth, parts, servers, serving
+from benchmarks import catalogue, decisions, growth, host, parts, servers, serving
 from benchmarks.pages import publish
 from benchmarks.processes import ADMIN_KEY, Api, cpdg
 from benchmarks.skewed import skewed, write_skewed
@@ -66,7 +66,7 @@ def racing(data: Path) -> Rows:
 
 
 def endpoints(data: Path) -> Rows:
-    empty, columns = serving.limit(), {}
+    columns = {}
     shapes = [("wikipedia", "SQLite and Redis"), ("wikipedia", "PostgreSQL and Redis"), ("gowalla_nyc", "embedded")]
     for name, stores in shapes:
         with contextlib.ExitStack() as stack:
@@ -85,17 +85,23 @@ def endpoints(data: Path) -> Rows:
             pairs = duckdb.sql(f"SELECT #1::TEXT, #2::TEXT FROM '{file}' USING SAMPLE 20000 (reservoir, 0)").fetchall()
             with Api(environment, log=Path(environment["CPDG_HOME"], "log")) as api:
                 api.wait_for("ready")
+            empty, unrouted = (
+                serving.limit(),
+                serving.limit("unrouted"),
+            )  # A machine's speed drifts, so each shape has its own.
+            limits = {
+                title: f"{each[64].rate:,.0f}/s with 64 clients; {each[1].median:.2f} ms with 1"
+                for title, each in (
+                    ("An empty endpoint, through FastAPI's router", empty),
+                    ("The same with no router", unrouted),
+                )
+            }
             began = time.perf_counter()
             with api:
                 api.wait_for("ready")
                 rows = {"Restart until ready": f"{time.perf_counter() - began:.1f} s"}
-                columns[f"{name}, {stores}"] = serving.measure(api, pairs, empty, with_trainer=True) | rows
+                columns[f"{name}, {stores}"] = limits | serving.measure(api, pairs, empty, with_trainer=True) | rows
     yield ["", *columns]
-    yield [
-        "The empty endpoint",
-        f"{empty[64].rate:,.0f}/s with 64 clients; {empty[1].median:.2f} ms with 1",
-        *[""] * (len(columns) - 1),
-    ]
     yield from ([row, *(column[row] for column in columns.values())] for row in next(iter(columns.values())))
 
 
@@ -138,6 +144,7 @@ def commands(data: Path) -> Rows:
 PARTS = {
     "training": training,
     "race": racing,
+    "host": host.rows,
     "serving": endpoints,
     "decisions": decisions.rows,
     "commands": commands,

@@ -162,7 +162,7 @@ class TrainerConfig(_Group):
     patience: int = setting(6, "Epochs without a better validation score before stopping", 1, 1000)
     seed: int = setting(0, "Seeds weights, negatives and samplers", 0, 2**31 - 1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes a GPU when there is one")
-    fused_cuda: bool = setting(False, "On a GPU, use one kernel for memory, and CUDA graphs. Never run on a card")
+    cuda_graphs: bool = setting(False, "On a GPU, replay each step as a CUDA graph. Never run on a card")
 
 
 @dataclass(frozen=True)

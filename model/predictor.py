@@ -48,7 +48,7 @@ class Predictor(nn.Module):
         self.register_buffer("nodes", torch.from_numpy(nodes))
         self.register_buffer("destinations", torch.from_numpy(destinations))
         network, features = description.config.network, len(description.event_columns)
-        self.memory = Memory(network, features, vectors, fused_cuda=description.config.trainer.fused_cuda)
+        self.memory = Memory(network, features, vectors)
         self.links = LinkTask(network, self.layout, features, len(nodes))
         self.ranker = Ranker(network.width, self.layout) if self.layout.ranker_inputs else None
         self.taste = NO_TASTE  # The ranker has a say only once there is one.

@@ -28,7 +28,8 @@ Operand = Tensor | Array | float
 @exclusive
 def _replay(inputs: Array, arena: Array, instructions: Array, places: Array, output: Array) -> Array:
     """Places and counts are unsigned, which spares Numba its check for negative indices."""
-    arena[: len(inputs)] = inputs
+    for at in range(len(inputs)):
+        arena[at] = inputs[at]
     out, a, b, c = places[0], places[1], places[2], places[3]
     for each in instructions:
         rows, length = range(each.start, each.end), each.length
@@ -49,10 +50,23 @@ def _replay(inputs: Array, arena: Array, instructions: Array, places: Array, out
                 arena[out[row]] = arena[a[row]] + _dot(arena, b[row], c[row], each)
         else:
             for first in range(each.start, each.end, length):
-                logits = arena[a[first : first + length]]
-                shares = np.exp(logits - logits.max())
-                arena[out[first : first + length]] = shares / shares.sum()
-    return arena[output.ravel()].reshape(output.shape)
+                _softmax(arena, out[first : first + length], a[first : first + length])
+    result, flat = np.empty(output.size, np.float32), output.ravel()
+    for at in range(len(flat)):
+        result[at] = arena[flat[at]]
+    return result.reshape(output.shape)
+
+
+@inlined
+def _softmax(arena: Array, shares: Array, logits: Array) -> None:
+    highest, total = -np.inf, 0.0
+    for place in logits:
+        highest = max(highest, arena[place])
+    for at in range(len(logits)):
+        arena[shares[at]] = np.exp(arena[logits[at]] - highest)
+        total += arena[shares[at]]
+    for place in shares:
+        arena[place] /= total
 
 
 @inlined
@@ -77,6 +91,10 @@ class _Recorder(TorchDispatchMode):
         self.instructions: list[tuple[int, ...]] = []
         self.places: list[Array] = []
         self.is_complete = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # That would import torch's compiler, which takes seconds.
 
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         name, result = function.__name__.partition(".")[0].strip("_"), function(*arguments, **options or {})

@@ -27,7 +27,7 @@ LATER_SETTINGS = {
     "example_share": 1.0,
     "meeting_rates": True,
     "trees": True,
-    "fused_cuda": False,
+    "cuda_graphs": False,
     "target_kinds": [],
     "ignore_attributes": [],
 }

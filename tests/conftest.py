@@ -1,5 +1,6 @@
 import itertools
 import os
+import zlib
 
 import filelock
 import pytest
@@ -17,10 +18,18 @@ settings.load_profile("seeded")
 
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it once, as it is imported.
 for name in [name for name in os.environ if name.startswith("CPDG_")]:
     del os.environ[name]
 os.environ["CPDG_IGNORE_ENV_FILE"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The quick suite gives each test of both pairs of stores one of them, which its name decides."""
+    for item in items:
+        if stores := hasattr(item, "callspec") and item.callspec.params.get("empty"):
+            if (stores == "production") == zlib.crc32(item.nodeid.replace(stores, "").encode()) % 2:
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

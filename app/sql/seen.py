@@ -1,7 +1,7 @@
 """Who has met whom, and who has turned a destination down: its newest event with it is a return or the like."""
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, select, tuple_
 
 from app.sql import vocabulary
 from app.sql.nodes import DESTINATIONS, keys_of, rows_among
@@ -10,11 +10,18 @@ from model.events import NOTHING, Array
 from model.kinds import is_negative
 
 _event, _later = events.c, events.alias().c
-HAS_MET = select(1).where(_event.src == bindparam("source"), _event.dst == nodes.c.key).correlate(nodes).exists()
+
+
+def _has_event(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """EXISTS for a node, in a form that SQLite answers from the index on sources."""
+    return select(1).where(*conditions).limit(1).correlate(nodes).scalar_subquery().is_not(None)
+
+
+HAS_MET = _has_event(_event.src == bindparam("source"), _event.dst == nodes.c.key)
 OF_SOURCE = select(_event.dst).where(_event.src == bindparam("source")).limit(bindparam("most"))
-MET = select(_event.dst).where(_event.src == bindparam("source")).distinct()
+MET = select(nodes.c.key).where(HAS_MET)
 UNMET = DESTINATIONS.where(~HAS_MET)
-HAVING_MET = select(_event.src).where(_event.dst == bindparam("destination")).distinct()
+HAVING_MET = select(nodes.c.key).where(_has_event(_event.src == nodes.c.key, _event.dst == bindparam("destination")))
 
 IS_FOLLOWED = select(1).where(
     _later.src == _event.src,
@@ -36,7 +43,7 @@ def destinations_of(connection: Connection, source: int, most: int) -> Array:
 
 
 def met_among(connection: Connection, source: int, keys: Array) -> Array:
-    return np.array(rows_among(connection, MET, _event.dst, keys.tolist(), source=source), np.int64).ravel()
+    return np.array(rows_among(connection, MET, nodes.c.key, keys.tolist(), source=source), np.int64).ravel()
 
 
 def unmet_destinations(connection: Connection, source: int, most: int) -> Array:
@@ -49,7 +56,7 @@ def turned_down_by(connection: Connection, source: int, targets: list[str], most
 
 
 def having_met(connection: Connection, sources: Array, destination: int) -> Array:
-    found = rows_among(connection, HAVING_MET, _event.src, sources.tolist(), destination=destination)
+    found = rows_among(connection, HAVING_MET, nodes.c.key, sources.tolist(), destination=destination)
     return np.array(found, np.int64).ravel()
 
 

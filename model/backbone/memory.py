@@ -14,8 +14,6 @@ from model.backbone.messages import CONTEXT, MESSAGES, IdentityMessage
 from model.config import NetworkConfig
 from model.events import Array
 
-WIDEST_FUSED = 128  # Wider weights do not fit in one multiprocessor of a GPU.
-
 
 class StepInputs(NamedTuple):
     """What memory steps take besides states. Shapes: S steps, F feature columns."""
@@ -32,7 +30,7 @@ class Memory(nn.Module):
     A step reads the states of the node, of its partner, and of `reach` of the partner's neighbours, in that order.
     """
 
-    def __init__(self, config: NetworkConfig, features: int, vectors: int, *, fused_cuda: bool) -> None:
+    def __init__(self, config: NetworkConfig, features: int, vectors: int) -> None:
         super().__init__()
         self.width, self.neighbours = config.width, config.neighbours
         self.message = MESSAGES[config.parts.message](config)
@@ -40,8 +38,6 @@ class Memory(nn.Module):
         self.cell: Cell = CELLS[config.parts.cell](self.message.outputs, config.width)
         if config.aggregator != "none":
             self.cell = Aggregated(self.cell, self.message.outputs, mean=config.aggregator == "mean")
-        self.is_plain_gru = isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage)
-        self.is_fused = fused_cuda and self.is_plain_gru and config.width <= WIDEST_FUSED
         self.size = self.cell.size + features
         self.timing = nn.Linear(EDGE_INPUTS, CONTEXT)
         self.features = nn.Parameter(torch.randn(features, CONTEXT) * 0.3 / max(features, 1) ** 0.5)
@@ -53,7 +49,7 @@ class Memory(nn.Module):
 
         A busy node's steps form a long chain, and a GPU would need several kernels for each link of it.
         """
-        return self if self.vectors.is_cpu or self.is_fused else copy.deepcopy(self).cpu().eval()
+        return self if self.vectors.is_cpu else copy.deepcopy(self).cpu().eval()
 
     def vector(self, known: Tensor) -> Tensor:
         """The learned vectors of these rows of the per-node tables. Rare nodes share row 0."""
@@ -78,15 +74,10 @@ class Memory(nn.Module):
         """Write the result of step s into states[s]. The steps of one level do not read each other."""
         context = self.context(steps)
         states[: len(reads), self.cell.size :] = steps.features
-        sizes = np.diff(level_ends, prepend=0)
-        if isinstance(self.cell, GruCell) and self.is_plain_gru:
-            if not states.is_cpu:
-                from model.backbone.gru_chain_cuda import gru_chain_cuda  # Only torch's CUDA builds bring Triton.
-
-                gru_chain_cuda(states, reads, context, self.cell.cell)
-                return
+        if isinstance(self.cell, GruCell) and isinstance(self.message, IdentityMessage):
             gru_chain(states.numpy(), reads.numpy(), context.numpy(), *self.cell.transposed_weights())
             return
+        sizes = np.diff(level_ends, prepend=0).tolist()
         columns = (reads, context, steps.edges, steps.place, states[: len(reads), : self.cell.size])
-        for slots, *inputs, result in zip(*(column.split(sizes.tolist()) for column in columns), strict=True):
+        for slots, *inputs, result in zip(*(column.split(sizes) for column in columns), strict=True):
             result.copy_(self.forward(torch.embedding(states, slots), *inputs))

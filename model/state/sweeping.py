@@ -57,7 +57,7 @@ class Swept(NamedTuple):
 
 
 def sweep_windows(
-    table: Table, events: Stream, parts: Sequence[Window], *, each_alone: bool = False
+    table: Table, events: Stream, parts: Sequence[Window], *, each_alone: bool = False, lanes: int | None = None
 ) -> Iterator[Swept]:
     """Update the table's records with these windows, which together hold all the events. Memory is left behind.
 
@@ -70,7 +70,9 @@ def sweep_windows(
     ):
         return (_sweep(table, table.for_kernels(), part, each_alone) for part in parts)
     count = min(
-        lane_count(table.dynamics.device), len(parts) // FEWEST_WINDOWS_A_LANE, 1 + COPIES_BYTES // table.host.nbytes
+        lanes or lane_count(table.dynamics.device),
+        len(parts) // FEWEST_WINDOWS_A_LANE,
+        1 + COPIES_BYTES // table.host.nbytes,
     )
     return _sweep_in_lanes(table, events, parts, count)
 

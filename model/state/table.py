@@ -22,7 +22,7 @@ from model.paging import paged_copy, paged_zeros
 from model.state.reading import HostTable
 from model.state.stream import Stream
 from model.taste.fitted import Taste
-from model.uploads import upload, zeros_on
+from model.uploads import upload
 
 
 class Dynamics(NamedTuple):
@@ -53,7 +53,7 @@ class Table:
 
     The history and the input blocks' state are in `host`, where compiled code works on them. Memory is in `states`,
     after `scratch` slots for the states that one window of at most `window` events makes. Views read it from `shown`,
-    which is the same tensor unless the steps are taken on the host for a model that is on a GPU.
+    which is the same tensor, or its copy on the model's GPU.
     """
 
     def __init__(self, dynamics: Dynamics, window: int) -> None:
@@ -62,11 +62,11 @@ class Table:
         self.index = KeyIndex()
         # With a single row, NumPy would call `histories` contiguous, and Numba would compile all again for that.
         self._set_host(np.zeros(2, dynamics.layout.record_type))
-        self._set_states(dynamics.memory.vectors.new_zeros(0, dynamics.memory.size))
+        self._set_states(torch.zeros(0, dynamics.memory.size))
 
     def _set_states(self, first: torch.Tensor) -> None:
         """Give each row of `host` a slot. The first slots get these states, and the rest are blank."""
-        self.states = zeros_on(first.device, (self.scratch + len(self.host), first.shape[1]))
+        self.states = torch.from_numpy(paged_zeros((self.scratch + len(self.host), first.shape[1]), np.float32))
         self.states[: len(first)] = first
         self.shown = self.states.to(self.dynamics.device)
 
@@ -144,7 +144,7 @@ class Table:
         return records
 
     def memory_of(self, rows: Array) -> Array:
-        return self.states.index_select(0, upload(rows + self.scratch, self.states.device)).cpu().numpy()
+        return self.states.numpy()[rows + self.scratch]
 
     def load(self, records: Array) -> None:
         rows = self.admit(records["history"]["key"].copy())
@@ -152,8 +152,9 @@ class Table:
         self._write_memory(rows, records["memory"].copy())
 
     def _write_memory(self, rows: Array, memory: Array) -> None:
-        for states in {self.states, self.shown}:
-            states[upload(rows + self.scratch, states.device)] = upload(memory, states.device)
+        self.states.numpy()[rows + self.scratch] = memory
+        if self.shown is not self.states:
+            self.shown[upload(rows + self.scratch, self.shown.device)] = upload(memory, self.shown.device)
 
     def _blank(self, rows: Array) -> None:
         self.host_bytes[rows] = 0

@@ -140,6 +140,6 @@ class FineTuning(LinkObjective[Tensor | None]):
         return None if fused is None else fused.index_select(0, inverse)
 
     def validate(self) -> float | None:
-        del self.table  # Validation makes its own, and a large graph has no room for two.
+        self.release_table()
         self.checkpoints.freeze(self.predictor.links)
         return self.validation.lists.figures(self.validation.move_to_cut(self.older.state(self.predictor))).quality

@@ -97,7 +97,12 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
         usual = self.batch_size * (len(self.stream.time) - self.start) // self.size
         return min(max(4 * usual, MAX_WINDOW), WIDEST_WINDOW)
 
+    def release_table(self) -> None:
+        """Call it before another table is made, as a large graph has no room for two."""
+        self.table = self.predictor.table(window=1)
+
     def start_epoch(self, epoch: int) -> None:
+        self.release_table()
         self.table = self.older.table(self.predictor, self.window)
         self.table.admit(self.keys)
         apply(self.table, self.stream.cut(slice(self.start)))
@@ -108,6 +113,10 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
     def batches(self, memory: Memory, random: np.random.Generator) -> Iterator[Step[Batch[LossInputs]]]:
         """The steps of one epoch, with states that these weights make."""
         self.table.dynamics = self.table.dynamics._replace(memory=memory)
+        return self._advance(self.run_ahead(random, lane_count(self.predictor.device)))
+
+    def run_ahead(self, random: np.random.Generator, lanes: int) -> Iterator[tuple[Window, Any, Swept]]:
+        """All the work of an epoch that needs no weights. The sweep and the draws each get so many threads."""
         queries = self.queries(random)
         queries = queries._replace(after=queries.after - self.start)
         events = self.stream.cut(slice(self.start, None), self.stream.label_changes)
@@ -118,9 +127,8 @@ class StreamObjective[LossInputs](Objective[Batch[LossInputs]]):
         def draw(part: Window) -> Any:
             return self.draw(my_share(part.asked), np.random.default_rng([seed, part.asked.start]))
 
-        drawn = in_lanes([draw] * lane_count(self.predictor.device), parts)
-        sweeps = zip(parts, drawn, sweep_windows(self.table, events, mine), strict=True)
-        return self._advance(sweeps)
+        drawn = in_lanes([draw] * lanes, parts)
+        return zip(parts, drawn, sweep_windows(self.table, events, mine, lanes=lanes), strict=True)
 
     def _advance(self, sweeps: Iterator[tuple[Window, Any, Swept]]) -> Iterator[Step[Batch[LossInputs]]]:
         last_steps = LastSteps(len(self.table.states))

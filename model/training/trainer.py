@@ -73,7 +73,7 @@ class Trainer:
     ) -> None:
         self.predictor, self.objective, self.parameters = predictor, objective, list(parameters)
         self.epochs, self.rate, self.callback, self.config = epochs, rate, callback, predictor.config.trainer
-        self.is_graphed = self.config.fused_cuda and predictor.device.type == "cuda" and rank_count() == 1
+        self.is_graphed = self.config.cuda_graphs and predictor.device.type == "cuda" and rank_count() == 1
         self.optimiser = torch.optim.AdamW(
             self.parameters,
             torch.full((), rate, device=predictor.device),

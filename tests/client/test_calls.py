@@ -180,6 +180,7 @@ def test_a_bad_row_stops_its_batch_or_is_left_out(new, monkeypatch):
     assert (stored.accepted, stored.duplicates, [each.line for each in stored.rejected]) == (2, 2, [4])
 
 
+@pytest.mark.slow
 def test_the_example_goes_from_a_frame_to_recommendations_and_churn_scores(tmp_path):
     """Odd users leave along the way, and each user keeps to five items."""
     random, rows = np.random.default_rng(0), []

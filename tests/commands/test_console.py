@@ -55,6 +55,7 @@ def assert_plain_and_usable(page):
         assert not re.search(r"NaN|undefined|null|`|\b1 (events|labels)|\{'", page.locator("body").inner_text())
 
 
+@pytest.mark.slow
 def test_from_an_empty_install_to_a_node_page_on_two_workers(deploy, page):
     deployment = deploy("production")
     with Api(deployment.settings.environment(), "--no-trainer", "--workers", 2) as api:
@@ -188,6 +189,7 @@ def test_the_node_page_shows_only_the_node_asked_for_and_advice_follows_a_failur
 
 
 @pytest.mark.parametrize("strips", ["/", ""])
+@pytest.mark.slow
 def test_behind_a_proxy_under_a_path_prefix(deploy, trained_backup, page, strips):
     deployment = deploy(root_path="ml/cpdg/", api_key="api-secret").restore(trained_backup)
     with (
@@ -223,6 +225,7 @@ def try_it_out(page, key, operations):
     return statuses
 
 
+@pytest.mark.slow
 def test_try_it_out_works_and_changes_nothing(deploy, trained_backup, page):
     deployment = deploy().restore(trained_backup)
     with deployment.listen() as (port, client):

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from app.settings import Settings
 from benchmarks.processes import Api
@@ -63,6 +64,7 @@ def test_the_readmes_first_five_minutes(tmp_path):
     assert "3 trial events count as of this log's end" in printed and "v1 " in printed
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     random, products = np.random.default_rng(0), ["85123A", "71053", *range(22000, 22060)]
     rows = [["InvoiceNo", "StockCode", "Description", "Quantity", "InvoiceDate", "UnitPrice", "CustomerID", "Country"]]
@@ -122,6 +124,7 @@ def payments_and_reports():
     return {"payments": payments, "reports": reports}
 
 
+@pytest.mark.slow
 def test_the_tasks_page(tmp_path):
     (tmp_path / "tasks.toml").write_text(re.search(r"```toml\n(.*?)```", (DOCS / "tasks.md").read_text(), re.S)[1])
     printed, (churn, fraud, receipt) = follow("tasks.md", tmp_path, **payments_and_reports())
@@ -133,6 +136,7 @@ def test_the_tasks_page(tmp_path):
     assert len((tmp_path / "risk.csv").read_text().splitlines()) == 1 + 150
 
 
+@pytest.mark.slow
 def test_the_fraud_page(tmp_path):
     printed, (verdict, *receipts) = follow("fraud.md", tmp_path, **payments_and_reports())
     assert [auc > 0.9 for auc in class_auc(printed)] == [True, True]
@@ -143,6 +147,7 @@ def test_the_fraud_page(tmp_path):
     assert [(each["accepted"], each["applied"]) for each in receipts] == [(1, True)] * 3
 
 
+@pytest.mark.slow
 def test_the_churn_page(tmp_path):
     random, rows = np.random.default_rng(0), [["user_id", "item_id", "time"]]
     for user in range(100):

@@ -7,7 +7,11 @@ from benchmarks.faults import run
     ("shape", "faults"),
     [
         ("embedded", ["fill the disk", "kill the API"]),
-        ("production", ["pause the API", "kill PostgreSQL", "pause Redis", "kill the trainer"]),
+        pytest.param(
+            "production",
+            ["pause the API", "kill PostgreSQL", "pause Redis", "kill the trainer"],
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_nothing_is_lost_and_the_service_recovers(shape, faults):

@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 import yaml
 
 from benchmarks.processes import ADMIN_KEY, Api, Command
@@ -23,6 +24,7 @@ def test_compose_publishes_only_the_api_and_has_no_default_secret():
     assert re.search(r"^USER cpdg$.*^HEALTHCHECK", (ROOT / "Dockerfile").read_text(), re.M | re.S)
 
 
+@pytest.mark.slow
 def test_the_compose_commands_and_settings_work_as_local_processes(tmp_path, postgres_server):
     secrets = {"CPDG_DATABASE_PASSWORD": "p@ss/word#1", "CPDG_API_KEY": "api-secret", "CPDG_ADMIN_KEY": ADMIN_KEY}
     database, port = postgres_server.new_database(password=secrets["CPDG_DATABASE_PASSWORD"]), str(free_port())
@@ -57,7 +59,11 @@ def test_the_compose_commands_and_settings_work_as_local_processes(tmp_path, pos
             until(lambda: redis.client.dbsize() == 1)
 
 
-def test_a_wheel_holds_every_file_and_runs_the_demo_elsewhere(tmp_path):
+def test_a_wheel_holds_every_file(tmp_path):
+    assert (unpacked_wheel(tmp_path) / "app" / "console" / "index.html").exists()
+
+
+def unpacked_wheel(tmp_path):
     packages = ("app", "cpdg", "model", "workers")
     for name in packages:
         shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -77,10 +83,14 @@ def test_a_wheel_holds_every_file_and_runs_the_demo_elsewhere(tmp_path):
         assert wanted <= set(wheel.namelist())
         # The model's code is left to come from the checkout, since Numba would compile it again for a new path.
         wheel.extractall(tmp_path / "site", [name for name in wheel.namelist() if not name.startswith("model/")])
+    return tmp_path / "site"
 
+
+@pytest.mark.slow
+def test_a_wheel_runs_the_demo_elsewhere(tmp_path):
     api, own_data = Api({}), tmp_path / "own"
     demo = Command(
-        {"PYTHONPATH": str(tmp_path / "site"), "CPDG_HOME": str(own_data), "TMPDIR": str(tmp_path)},
+        {"PYTHONPATH": str(unpacked_wheel(tmp_path)), "CPDG_HOME": str(own_data), "TMPDIR": str(tmp_path)},
         "demo",
         "--port",
         api.port,

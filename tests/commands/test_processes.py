@@ -17,6 +17,7 @@ from tests.deployments import END, HISTORY, QUICK, assert_parity, awkward
 SETTINGS = [part for name, value in QUICK.items() for part in ("--set", f"{name}={value}")]
 
 
+@pytest.mark.slow
 def test_from_an_empty_service_to_answers_and_a_clean_stop(deploy):
     deployment = deploy("production")
     with Api(deployment.settings.environment(), "--workers", 2) as api:
@@ -89,6 +90,7 @@ def test_a_killed_worker_leaves_no_child_and_its_job_resumes(deploy):
         assert (job(1)["state"], deployment.head().trained_version) == ("cancelled", None)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_and_only_one_publishes(deploy):
     scores = []
     for ranks in (1, 2):
@@ -138,6 +140,7 @@ def test_a_mistake_gets_one_line_and_status_2(deploy, arguments, message):
     assert "Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_evaluate_reports_and_a_version_moves_to_another_deployment(deploy, trained_backup, tmp_path):
     for name, seed in (("a", 1), ("b", 2)):
         rows = [f"{name}{e['src']},{name}{e['dst']},{e['time']},{e.get('label', '')}\n" for e in shop(800, seed=seed)]

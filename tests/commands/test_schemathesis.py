@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from app.api.factory import create_app
 from benchmarks.processes import Api
 from tests.deployments import Deployment
@@ -11,6 +13,7 @@ HOOKS = 'import schemathesis; schemathesis.serializer.alias("application/x-ndjso
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_answer_that_the_schema_does_not_describe(tmp_path, trained_backup):
     deployment = Deployment(tmp_path / "home").restore(trained_backup)
     (hooks := tmp_path / "hooks.py").write_text(HOOKS)

@@ -56,6 +56,7 @@ def test_three_classes_mostly_unlabelled_with_one_absent_from_validation():
     assert trained.report["classify"]["auc"] > 0.8
 
 
+@pytest.mark.slow
 def test_probabilities_are_calibrated_with_one_positive_in_a_thousand():
     random, count = np.random.default_rng(0), 200_000
     events = events_of(

@@ -1,8 +1,6 @@
 """Memory against Eq. 2 to 4, applied one event at a time."""
 
-import contextlib
 from collections import defaultdict
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.backbone.cells import GruCell
 from model.backbone.gru_chain import gru_chain
 from model.config import Config
 from model.evaluation.splits import PAPER_SHARES
@@ -137,22 +134,6 @@ def test_the_compiled_chain_is_torchs_gru(scale):
     torch.testing.assert_close(states[:1], expected, atol=2e-6, rtol=0)
 
 
-def test_the_cuda_chain_is_the_cpus_in_tritons_interpreter(monkeypatch):
-    """The interpreter runs one program at a time, so this shows nothing of how they wait for each other."""
-    pytest.importorskip("triton")
-    from model.backbone.gru_chain_cuda import gru_chain_cuda
-
-    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(multi_processor_count=2))
-    torch.manual_seed(0)
-    cell, context = GruCell(13 + 5, 13).requires_grad_(False), torch.randn(4, 5)
-    reads, states = torch.tensor([[4, 5], [5, 4], [0, 6], [2, 1]]), torch.rand(7, 15)
-    expected = states.clone()
-    gru_chain(expected.numpy(), reads.numpy(), context.numpy(), *cell.transposed_weights())
-    gru_chain_cuda(states, reads, context, cell.cell)
-    torch.testing.assert_close(states, expected, atol=2e-6, rtol=0)
-
-
 @given(triples, st.lists(st.booleans(), min_size=8, max_size=8))
 def test_a_table_keeps_the_records_retained_and_no_trace_of_the_rest(rows, mask):
     table = table_after(untrained(), events_of(rows), window=64)
@@ -178,6 +159,7 @@ def test_a_late_event_counts_as_simultaneous_with_the_last():
     assert late.records().tobytes() == tied.records().tobytes()
 
 
+@pytest.mark.slow
 def test_one_pair_meeting_ten_million_times_stays_finite():
     predictor, count = untrained(width=4), 10_000_000
     table, time = predictor.table(), np.arange(count) * 1000

@@ -15,7 +15,14 @@ from model.inference import GraphState
 from model.training import older
 from model.training.pipeline import train
 
-QUICK = {"width": 16, "pretrain_epochs": 1, "finetune_epochs": 1, "class_epochs": 1, "example_share": 0.01}
+QUICK = {
+    "width": 16,
+    "pretrain_epochs": 1,
+    "finetune_epochs": 1,
+    "class_epochs": 1,
+    "example_share": 0.01,
+    "trees": False,
+}
 EVENTS = shop(3000)
 DORMANT = [{"src": "dormant", "dst": "i3", "time": EVENTS[0]["time"]}] * 3
 LOG = dataset(DORMANT + EVENTS)
@@ -64,7 +71,7 @@ def test_its_test_figures_are_those_of_a_plain_replay(monkeypatch):
 
 
 def test_paged_tables_give_the_same_model_and_leave_no_file(monkeypatch, tmp_path):
-    config, pairs = Config.of(**QUICK, ranker=False, meeting_rates=False, trees=False), LOG.events.ends[:200]
+    config, pairs = Config.of(**QUICK, ranker=False, meeting_rates=False), LOG.events.ends[:200]
     in_memory = train(LOG, config).state.score(pairs)
     monkeypatch.setattr(paging, "FEWEST_PAGED_BYTES", 1)
     monkeypatch.setattr(paging, "_folder", tmp_path)

@@ -111,8 +111,8 @@ def test_newer_formats_are_refused(trained):
     with pytest.raises(FormatError, match=r"this model has format 7.*upgrade cpdg"):
         load_model(newer)
     with trained.database.write() as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '7'")
-    with pytest.raises(FormatError, match="the database has format 7"):
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+    with pytest.raises(FormatError, match="the database has format 99"):
         Database.of(trained.settings)
 
 
