@@ -54,9 +54,9 @@ def train(environment: dict[str, str], *settings: str) -> tuple[float, float]:
     """The seconds that `cpdg train` takes, and its peak memory in GB that cannot be paged out."""
     began, options = time.perf_counter(), [part for each in settings for part in ("--set", each)]
     command = [sys.executable, "-m", "cpdg", "train", "--preset", "default", "--activate", "always", *options]
-    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL) as child:
-        with PeakMemory(child.pid) as peak:
-            assert child.wait() == 0
+    child = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    with PeakMemory(child.pid) as peak:
+        assert child.wait() == 0
     return time.perf_counter() - began, peak.gigabytes
 
 

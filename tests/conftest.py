@@ -27,9 +27,9 @@ os.environ["CPDG_IGNORE_ENV_FILE"] = "1"
 def pytest_collection_modifyitems(items):
     """The quick suite gives each test of both pairs of stores one of them, which its name decides."""
     for item in items:
-        if stores := hasattr(item, "callspec") and item.callspec.params.get("empty"):
-            if (stores == "production") == zlib.crc32(item.nodeid.replace(stores, "").encode()) % 2:
-                item.add_marker(pytest.mark.slow)
+        stores = hasattr(item, "callspec") and item.callspec.params.get("empty")
+        if stores and (stores == "production") == zlib.crc32(item.nodeid.replace(stores, "").encode()) % 2:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
