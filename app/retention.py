@@ -29,7 +29,8 @@ class Retention:
             return
         head = await state.refresh()
         if keep and await state.database.read(lambda connection: trimming.is_due(connection, keep)):
-            log.info("trimmed", events=await asyncio.to_thread(trimming.trim, database, trimming.horizon(head, keep)))
+            before = await state.database.read(lambda connection: trimming.horizon(connection, keep))
+            log.info("trimmed", events=await asyncio.to_thread(trimming.trim, database, before))
         elif head.trimming:
             await asyncio.to_thread(trimming.finish, database)
         else:

@@ -64,7 +64,10 @@ def _read_log(database: Database, job: jobs.Job, features: set[str] | None, call
     def show(done: float) -> None:
         callback.on_progress(Progress("reading the log", done=done))
 
-    return with_attributes(database, job.offset, read_dataset(database, job.offset, features, show))
+    log = with_attributes(database, job.offset, read_dataset(database, job.offset, features, show))
+    if agreed(sizes := (len(log.events), len(log.labels))) != sizes:
+        raise UnavailableError("the log was trimmed or erased from while the ranks read it")
+    return log
 
 
 def _train_one_task(

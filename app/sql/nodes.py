@@ -29,10 +29,15 @@ from model.events import Array
 
 CHUNK = 10_000
 
+
+def has_row(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """EXISTS for a node, in a form that SQLite answers from the index on sources."""
+    return select(1).where(*conditions).limit(1).correlate(nodes).scalar_subquery().is_not(None)
+
+
 NAMES = select(nodes.c.key, nodes.c.id)
 HAS_SENT, _IS_LABELLED, _IS_DESCRIBED = (
-    select(1).where(column == nodes.c.key).correlate(nodes).exists()
-    for column in (events.c.src, labels.c.node, catalogue.c.node)
+    has_row(column == nodes.c.key) for column in (events.c.src, labels.c.node, catalogue.c.node)
 )
 IS_UNUSED = ~nodes.c.destination & ~HAS_SENT & ~_IS_LABELLED & ~_IS_DESCRIBED
 POSTGRESQL_UPSERT = "INSERT INTO nodes SELECT * FROM unnest(%b::bigint[], %b::text[], %b::boolean[])"

@@ -1,27 +1,20 @@
 """Who has met whom, and who has turned a destination down: its newest event with it is a return or the like."""
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, bindparam, select, tuple_
+from sqlalchemy import Connection, bindparam, select, tuple_
 
 from app.sql import vocabulary
-from app.sql.nodes import DESTINATIONS, keys_of, rows_among
+from app.sql.nodes import DESTINATIONS, has_row, keys_of, rows_among
 from app.sql.tables import events, nodes
 from model.events import NOTHING, Array
 from model.kinds import is_negative
 
 _event, _later = events.c, events.alias().c
-
-
-def _has_event(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    """EXISTS for a node, in a form that SQLite answers from the index on sources."""
-    return select(1).where(*conditions).limit(1).correlate(nodes).scalar_subquery().is_not(None)
-
-
-HAS_MET = _has_event(_event.src == bindparam("source"), _event.dst == nodes.c.key)
+HAS_MET = has_row(_event.src == bindparam("source"), _event.dst == nodes.c.key)
 OF_SOURCE = select(_event.dst).where(_event.src == bindparam("source")).limit(bindparam("most"))
 MET = select(nodes.c.key).where(HAS_MET)
 UNMET = DESTINATIONS.where(~HAS_MET)
-HAVING_MET = select(nodes.c.key).where(_has_event(_event.src == nodes.c.key, _event.dst == bindparam("destination")))
+HAVING_MET = select(nodes.c.key).where(has_row(_event.src == nodes.c.key, _event.dst == bindparam("destination")))
 
 IS_FOLLOWED = select(1).where(
     _later.src == _event.src,

@@ -68,7 +68,7 @@ events = Table(
     ),
     # On SQLite, this index and the one on kinds begin with the stretch of the log that the offset lies in. An append
     # then touches only the newest stretch's pages, and costs the same however long the log is. SQLite cannot use
-    # such an index for a bare EXISTS in a WHERE clause, so see `seen._has_event` for another form.
+    # such an index for a bare EXISTS in a WHERE clause, so use `nodes.has_row`.
     Index("events_by_source", "src", "dst"),
     Index("events_by_time", "time"),
     Index("events_by_kind", "src", "kind", sqlite_where=HAS_KIND, postgresql_where=HAS_KIND),

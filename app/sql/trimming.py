@@ -5,6 +5,7 @@ one is under way, so another process finishes it after a crash. Only its end cou
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,26 +16,36 @@ from app.events.schema import TEXT_KEYS
 from app.events.times import now
 from app.sql import catalogue, vocabulary
 from app.sql.database import BULK, LONG, Database
-from app.sql.erasure import drop_held, forget_watched
-from app.sql.head import Head, change_head, lock_head, outdate_memory, read_head
+from app.sql.erasure import forget_watched
+from app.sql.head import change_head, lock_head, outdate_memory, read_head
 from app.sql.inserting import insert_rows
 from app.sql.nodes import IS_UNUSED
 from app.sql.standing import ON_THE_EVENT
-from app.sql.tables import attribute_changes, events, held_labels, labels, nodes
+from app.sql.tables import attribute_changes, events, labels, nodes
 from model.events import DAY
+from model.pace import STRAY_SHARE
 
 ROWS_A_TRANSACTION = 5000
 SLACK_SHARE = 0.02  # of the time to keep, and a day at most. Each trim costs a replay of the log, so they are rare.
+LEAP_SHARE, MOST_STRAYS = 0.1, 5000
 
 
-def horizon(head: Head, keep: int) -> int:
-    """The time before which events go. It follows the newest event, so a log that stands still is never emptied."""
-    return min(head.newest or 0, now()) - keep
+def horizon(connection: Connection, keep: int) -> int:
+    """The time before which events go. It follows the newest event, so a log that stands still is never emptied.
+
+    A few events that leap ahead of the rest do not count, or one mistyped year would delete all the others.
+    """
+    few = min(math.ceil(STRAY_SHARE * read_head(connection).events), MOST_STRAYS)
+    times = connection.scalars(select(events.c.time).order_by(events.c.time.desc()).limit(1 + few)).all()
+    before_leaps = [earlier for later, earlier in itertools.pairwise(times) if later - earlier > LEAP_SHARE * keep]
+    return int(min([now(), *times[:1], *before_leaps])) - keep
 
 
 def is_due(connection: Connection, keep: int) -> bool:
-    oldest = connection.scalar(select(func.min(events.c.time)))
-    return oldest is not None and oldest < horizon(read_head(connection), keep) - min(SLACK_SHARE * keep, DAY)
+    if (oldest := connection.scalar(select(func.min(events.c.time)))) is None:
+        return False
+    limit = oldest + min(SLACK_SHARE * keep, DAY)
+    return bool(limit < (read_head(connection).newest or 0) - keep and limit < horizon(connection, keep))
 
 
 def trim(database: Database, before: int) -> int:
@@ -104,16 +115,14 @@ def _folded(changes: list[catalogue.ChangeRow]) -> catalogue.ChangeRow:
 def finish(database: Database) -> None:
     """Forget the ids and words that nothing uses any longer, and have memory made again."""
     _forget_nodes(database)
-    with database.read(LONG) as connection:
+    with database.frozen(LONG) as connection:
         words = [(kind, name) for kind in (*TEXT_KEYS, "features") for name in vocabulary.names_of(connection, kind)]
-        unused = vocabulary.unused(connection, words)
+        scanned, unused = read_head(connection).offset, vocabulary.unused(connection, words)
     with database.write(LONG) as connection:
         head = lock_head(connection)
-        first = connection.scalar(select(func.min(events.c.offset))) or 0
-        drop_held(connection, head, held_labels.c.offset < first)
-        vocabulary.forget_unused(connection, unused)
+        vocabulary.forget_unused(connection, unused, after=scanned)
         forget_watched(connection)
-        change_head(connection, held=head.held, labels=head.labels, trimming=False)
+        change_head(connection, trimming=False)
         outdate_memory(connection, head)
 
 

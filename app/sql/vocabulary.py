@@ -115,19 +115,21 @@ def words_in(row: Mapping[str, Any]) -> list[Word]:
     return texts + [("features", name) for name in row.get("features") or ()]
 
 
-def unused(connection: Connection, words: Iterable[Word]) -> list[Word]:
-    """Those of these words that stand nowhere in the log."""
+def unused(connection: Connection, words: Iterable[Word], after: int = 0) -> list[Word]:
+    """Those of these words that stand nowhere in the log after an offset."""
 
     def uses(kind: Kind, name: str) -> list[ColumnElement[bool]]:
         if kind in AS_JSON:  # LIKE would ignore case on SQLite.
-            return [func.replace(AS_JSON[kind], f"{to_json(name).decode()}:", "") != AS_JSON[kind]]
-        column = {"label": "value", "task": "task"}.get(kind)  # in the tables of labels
-        return [*(table.c[column] == name for table in (labels, held_labels) if column), events.c[kind] == name]
+            text = AS_JSON[kind]
+            return [(func.replace(text, f"{to_json(name).decode()}:", "") != text) & (text.table.c.offset > after)]
+        of_labels = {"label": "value", "task": "task"}.get(kind)
+        columns = [*(table.c[of_labels] for table in (labels, held_labels) if of_labels), events.c[kind]]
+        return [(column == name) & (column.table.c.offset > after) for column in columns]
 
     return [word for word in words if not _any(connection, *uses(*word))]
 
 
-def forget_unused(connection: Connection, words: Iterable[Word]) -> None:
-    for kind, name in unused(connection, words):
+def forget_unused(connection: Connection, words: Iterable[Word], after: int = 0) -> None:
+    for kind, name in unused(connection, words, after):
         kinds = [kind, TYPE_NOTES.get(kind, kind)]
         connection.execute(delete(vocabulary).where(vocabulary.c.kind.in_(kinds), vocabulary.c.name == name))

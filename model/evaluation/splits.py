@@ -54,11 +54,6 @@ class Split:
             visible &= ~np.isin(events.ends, held_out).any(axis=1)
         return cls(finetune[visible[finetune]], validation, test, held_out, visible)
 
-    def after(self, count: int) -> Self:
-        """The same split of the log without its first events."""
-        finetune, validation, test = (part - count for part in (self.finetune, self.validation, self.test))
-        return type(self)(finetune, validation, test, self.held_out, self.visible[count:])
-
     def visible_of(self, events: Events) -> Events:
         """The events that training may see. With no node held out they are a slice, which needs no copy."""
         return events[self.visible] if len(self.held_out) else events[: int(self.visible.sum())]

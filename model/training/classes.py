@@ -65,7 +65,7 @@ class ClassTraining:
         config, seed = predictor.config, predictor.config.trainer.seed
         self.config, self.is_backtest, self.has_tuned_encoder = config.tasks[name], split is not None, False
         model = predictor.description
-        spec, examples = choose_examples(data, config, name, split)
+        spec, examples = choose_examples(data, config, name, split, model.memory_since)
         predictor.add_blocks(class_blocks(config, name, model.features, model.kinds, model.attributes))
         if config.network.traces or self.config.label_inputs:
             has_partners = bool((data.events.src != data.events.dst).any())
@@ -77,8 +77,7 @@ class ClassTraining:
         self.tested = examples.of_part(TEST).in_order()  # None of these is thinned.
         earlier = data.events.before(int(self.tested.time.min())) if split and len(self.tested.time) else data.events
         gone = NOTHING if self.config.churn or not self.config.label_horizon else _labelled(spec, data, earlier)
-        examples = Examples.join([examples, recent_cases(spec, earlier, gone, seed)]).in_order()
-        examples = examples.cut(examples.after >= len(older))
+        examples = Examples.join([examples, recent_cases(spec, earlier, gone, seed, model.memory_since)]).in_order()
         number_of = {value: number for number, value in enumerate(spec.classes)}
         classes = np.array([number_of.get(value, LEFT_OUT) for value in examples.value.tolist()])
         self.left_out, count = int(np.sum(classes == LEFT_OUT)), len(spec.classes)

@@ -10,7 +10,7 @@ from model.config import Config
 from model.content.contents import Contents
 from model.errors import TrainingError
 from model.evaluation.links import LinkEvaluator
-from model.evaluation.splits import MIN_EVENTS, Shares, Split, serving_shares
+from model.evaluation.splits import MIN_EVENTS, Shares, Split, in_field, serving_shares
 from model.events import DEFAULT_TASK, Array, Dataset, Events
 from model.index import KeyIndex
 from model.inference import GraphState, Trending
@@ -117,7 +117,7 @@ def train(
         report["no_links"] = no_links
     else:
         if predictor.taste and not len(split.held_out):
-            predictor.taste = _taste_of(predictor, events[len(older) :].before(int(events.time[split.test[0]])))
+            predictor.taste = _taste_of(predictor, events.before(int(events.time[split.test[0]])))
             state.use_taste(predictor.taste)
         tested, applied = LinkEvaluator(events, split.test, config).report(state, split.visible_of(events)), len(events)
         report |= tested | {"link": tested["link"] | validated}
@@ -133,7 +133,7 @@ def train(
         links = _compare_links(predictor, rival, events[len(older) :], split.test - len(older))
         report["comparison"] = comparison_report(predictor, comparisons) | links
     if predictor.taste and not is_backtest:
-        predictor.taste = _taste_of(predictor, data.events[len(older) :])
+        predictor.taste = _taste_of(predictor, data.events)
         state.use_taste(predictor.taste)
     cases = {classifier.name: classifier.tested for classifier in classifiers}
     return TrainedModel(predictor, setup.pretrained, state, report, Tested(data, cases))
@@ -225,23 +225,28 @@ def _learn_links(
     parameters = list(predictor.links.parameters())
     if not any(config.tasks[name].class_encoder for name in predictor.description.tasks):
         parameters += predictor.memory.parameters()  # Memory that labels have trained must stay as it is.
-    events, split, targets = events[len(older) :], split.after(len(older)), targets - len(older)
-    validation, among_visible = LinkEvaluator(events, split.validation, config), np.cumsum(split.visible)[targets] - 1
-    visible = split.visible_of(events)
-    objective = FineTuning(predictor, visible, among_visible, setup.checkpoints, validation, older)
+    visible, among_visible = split.visible_of(events), np.cumsum(split.visible)[targets] - 1
+    pool = KeyIndex(events.dst[in_field(events, config.data.finetune_field)]).keys()[1:]
+    first = len(older)  # Only the ranker looks at the events before this.
+    validation = LinkEvaluator(events[first:], split.validation - first, config)
+    objective = FineTuning(predictor, visible[first:], among_visible - first, setup.checkpoints, validation, older)
     epochs, rate = config.finetune.finetune_epochs, config.finetune.finetune_rate
     log = Trainer(predictor, objective, parameters, epochs, rate, callback).fit()
     del objective
     if len(validation.lists.sources):  # Without any, there would be no way to tell whether a ranker helps.
-        train_ranker(predictor, visible, among_visible, validation.keys[validation.pool], older, callback)
+        train_ranker(predictor, visible, among_visible, pool, older, callback)
     callback.on_progress(Progress("validating"))
-    state, later = validation.move_to_cut(older.state(predictor)), events[len(validation.lists.before) : split.test[0]]
+    state, later = (
+        validation.move_to_cut(older.state(predictor)),
+        events[first + len(validation.lists.before) : split.test[0]],
+    )
     predictor.similarity_weights = similarity_weights(
-        state, Trending.after(visible), later, int(predictor.taste.session_gap[0])
+        state, Trending.after(visible[first:]), later, int(predictor.taste.session_gap[0])
     )
     validated = choose_trust(predictor, validation, state)
     del state
-    train_meeting_rates(predictor, events[: split.test[0]] if not len(split.held_out) else visible, older, callback)
+    untested = visible if len(split.held_out) else events[first : split.test[0]]
+    train_meeting_rates(predictor, untested, older, callback)
     return log, validated
 
 

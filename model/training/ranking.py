@@ -74,7 +74,7 @@ def fit_ranker(predictor: Predictor, lists: RankingLists, epochs: int, callback:
 def train_ranker(
     predictor: Predictor, events: Events, targets: Array, pool: Array, older: OlderEvents, callback: TrainingCallback
 ) -> None:
-    """Learn from the `targets` among the events, and leave the model with taste fitted to them all."""
+    """Learn from the `targets` among the events, and leave the model with taste fitted to all but the `older`."""
     targets = targets[events.time[targets] > events.time[0]]  # Taste needs earlier events to be fitted to.
     if not predictor.ranker or not len(targets):
         return
@@ -86,4 +86,4 @@ def train_ranker(
     fit_ranker(predictor, lists, epochs, callback)
     del lists
 
-    predictor.taste = fit_taste(events, predictor.description.kinds, predictor.contents)
+    predictor.taste = fit_taste(events[len(older) :], predictor.description.kinds, predictor.contents)

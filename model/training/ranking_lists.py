@@ -53,7 +53,10 @@ class RankingLists(NamedTuple):
 
 
 class ListMaker:
-    """Walks the log once, under frozen weights. It makes about `count` lists, with random negatives from `pool`."""
+    """Walks the log once, under frozen weights. It makes about `count` lists, with random negatives from `pool`.
+
+    The events begin with the `older` ones, which count in what a source has met but not in the periods' taste.
+    """
 
     def __init__(
         self,
@@ -76,15 +79,17 @@ class ListMaker:
         described = predictor.contents.rows(pool, int(events.time[-1])) > 0
         self.withheld = pool[is_withheld(pool) & described]
         self.requests = draw_requests(events, by_mask, kinds.target_mask, self.withheld, count, self.random)
-        self.state = older.state(predictor)
+        self.state, self.older = older.state(predictor, of_everyone=True), older
 
     def make(self, callback: TrainingCallback) -> RankingLists:
         starts, count = self.requests.start, len(self.requests.start)
         bounds, parts, inputs = np.append(starts, starts[-1]), [], None
-        self.state.update(Dataset(self.events[: starts[0]]))
+        self.state.update(Dataset(self.events[len(self.older) : starts[0]]))
         for period in np.array_split(np.arange(count), min(PERIODS, 1 + count // LISTS_AT_ONCE)):
             self.state.use_taste(
-                fit_taste(self.events[: starts[period[0]]], self.kinds, self.predictor.contents, withhold=True)
+                fit_taste(
+                    self.events[len(self.older) : starts[period[0]]], self.kinds, self.predictor.contents, withhold=True
+                )
             )
             for batch in np.split(period, range(LISTS_AT_ONCE, len(period), LISTS_AT_ONCE)):
                 callback.on_progress(Progress("making lists", done=batch[0] / count))

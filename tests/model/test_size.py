@@ -1,6 +1,7 @@
 """What keeps memory and time from growing with a log must not change what a model answers."""
 
 import mmap
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +13,11 @@ from model.evaluation.links import LinkEvaluator
 from model.evaluation.splits import Split, serving_shares
 from model.ids import node_keys
 from model.inference import GraphState
-from model.training import older
+from model.pretrain.checkpoints import NO_CHECKPOINTS
+from model.training import older, taste
+from model.training.classes import ClassTraining
 from model.training.pipeline import train
+from model.training.start import without_task
 
 QUICK = {
     "width": 16,
@@ -78,3 +82,21 @@ def test_paged_tables_give_the_same_model_and_leave_no_file(monkeypatch, tmp_pat
     assert isinstance(paging.paged_zeros(3, np.int64).base.base.obj, mmap.mmap)
     np.testing.assert_allclose(train(LOG, config).state.score(pairs), in_memory, atol=1e-5)
     assert not list(tmp_path.iterdir())
+
+
+def test_one_task_learns_only_from_where_the_versions_memory_begins(on_the_newest):
+    base = on_the_newest.predictor
+    config = replace(base.config, data=replace(base.config.data, newest_events=0))
+    classifier = ClassTraining(
+        without_task(base, config, "default", base.contents), "default", LOG, None, NO_CHECKPOINTS
+    )
+    assert classifier.sample.examples.time.min() == pytest.approx(base.description.memory_since, abs=10**9)
+    assert classifier.sample.examples.time.min() >= base.description.memory_since
+
+
+def test_taste_keeps_to_the_busiest_nodes(on_the_newest, monkeypatch):
+    monkeypatch.setattr(taste, "MOST_NODES", 10)
+    model, (items, counts) = on_the_newest.predictor, np.unique(LOG.events.dst, return_counts=True)
+    fitted = taste.fit_taste(LOG.events, model.description.kinds, model.contents)
+    assert len(fitted.sources) == 11 and len(fitted.items) <= 11 and fitted.through[0] == LOG.events.time[-1]
+    assert counts[np.isin(items, fitted.items)].min() >= np.sort(counts)[-10]

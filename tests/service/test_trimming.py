@@ -121,3 +121,22 @@ def test_a_duration_that_could_be_misread_is_refused(given):
     with pytest.raises(ValidationError, match="such as 400d"):
         Settings(keep_events_for=given, _env_file=None)
     assert Settings(keep_events_for="400d", _env_file=None).keep_events == 400 * 86400 * SECOND
+
+
+def test_one_event_with_a_mistyped_year_moves_no_limit(empty):
+    empty.append(HISTORY)
+    assert empty.append([{"src": "u1", "dst": "i1", "time": END + 400 * 86400}]).accepted == 1
+    with empty.database.read() as connection:
+        assert trimming.horizon(connection, KEEP * SECOND) == (END - KEEP) * SECOND
+        assert not trimming.is_due(connection, 30 * 86400 * SECOND)
+
+
+def test_a_held_label_outlasts_a_trim(trained):
+    trained.append([recent := {"src": "u1", "dst": "i1", "time": END, "id": "recent"}])
+    with trained.serve() as client:
+        client.post("/labels", json={"event": "recent", "label": "big"}).raise_for_status()
+    trained.command("delete-event", "--id", "recent")
+    trained.append(later := [{"src": "u2", "dst": "i2", "time": END + 1}])
+    trimming.trim(trained.database, later[0]["time"] * SECOND)
+    trained.append([recent])
+    assert rows(trained, tables.labels) == 1

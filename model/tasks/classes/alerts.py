@@ -17,14 +17,15 @@ def event_cases(task: TaskSpec, events: Events, positions: Array) -> Cases:
     return Cases(events.src[positions], times, after)
 
 
-def recent_cases(task: TaskSpec, events: Events, gone: Array, seed: int) -> Examples:
+def recent_cases(task: TaskSpec, events: Events, gone: Array, seed: int, memory_since: int) -> Examples:
     """What the task would be asked at the end of these events. It needs no labels, so it need not wait for them.
 
     The nodes in `gone` have their class already, and take none of the budget.
     """
     random = np.random.default_rng(seed)
     if task.on_events:
-        newest = np.arange(len(events))[-max(FEWEST_EVENTS, int(NEWEST_SHARE * len(events))) :]
+        in_memory = np.arange(len(events.before(memory_since)), len(events))
+        newest = in_memory[-max(FEWEST_EVENTS, int(NEWEST_SHARE * len(in_memory))) :]
         node, time, after = event_cases(task, events, np.sort(random.permutation(newest)[:MOST_CASES]))
     else:
         everyone = distinct(events.src if task.learned_sources else events.dst)

@@ -21,11 +21,14 @@ from model.tasks.classes.examples import (
 )
 from model.tasks.classes.horizons import horizon_examples
 from model.tasks.classes.point_labels import point_examples
+from model.times import EARLIEST
 
 NEWCOMER_PRIOR = 10  # The newcomers' rates are drawn towards everyone's, by this many made-up cases.
 
 
-def choose_examples(data: Dataset, config: Config, name: str, split: SplitTimes | None) -> tuple[TaskSpec, Examples]:
+def choose_examples(
+    data: Dataset, config: Config, name: str, split: SplitTimes | None, memory_since: int = EARLIEST
+) -> tuple[TaskSpec, Examples]:
     """What a task would answer, and its examples. The spec lists no inputs yet. Raises NothingToLearnError."""
     task, source = config.tasks[name], config.label_source(name)
     if not task.class_epochs:
@@ -37,8 +40,10 @@ def choose_examples(data: Dataset, config: Config, name: str, split: SplitTimes 
         labelled = horizon_examples(own, task, split, config.trainer.seed)
     else:
         labelled = point_examples(own, task, split)
+    since = memory_since
     if config.data.newest_events or config.data.newest_days:
-        since = data.events.time[config.data.is_recent(data.events.time)][0]
+        since = max(since, data.events.time[config.data.is_recent(data.events.time)][0])
+    if since > EARLIEST:
         labelled = replace(labelled, examples=labelled.examples.cut(labelled.examples.time >= since))
     return _spec(name, labelled, data, config), labelled.examples
 
