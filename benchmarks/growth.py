@@ -48,23 +48,30 @@ def served(api: Api, pairs: serving.Pairs, *, at_length: bool) -> Figures:
     return figures | {"POST /events, µs an event": f"{1e3 / ingest.rate:.0f}"}
 
 
+def imported(home: str, environment: dict[str, str], size: tuple[int, int]) -> Figures:
+    events, nodes = size
+    file, began = write_skewed(Path(home, "events.csv"), events, nodes, every_node=size == WIDE), time.perf_counter()
+    cpdg(environment, "import", file, "--shift-to-now")
+    return {
+        "Import, µs an event": f"{(time.perf_counter() - began) / events * 1e6:.1f}",
+        "SQLite, bytes an event": f"{Path(home, 'cpdg.sqlite').stat().st_size / events:.0f}",
+    }
+
+
+def retraining() -> Iterator[list[object]]:
+    yield ["Events", "Nodes", f"`cpdg train --set newest_days={NEWEST_DAYS}`, s"]
+    for events, nodes in (SMALL, (10 * SMALL[0], SMALL[1]), LONG):
+        with TemporaryDirectory() as home:
+            imported(home, environment := {"CPDG_HOME": home}, (events, nodes))
+            seconds, _ = train(environment, f"newest_days={NEWEST_DAYS}")
+        yield [f"{events:,}", f"{nodes:,}", f"{seconds:.0f}"]
+
+
 def measure(size: tuple[int, int]) -> Figures:
     events, nodes = size
     with TemporaryDirectory() as home, servers.redis_server() as redis:
         environment = {"CPDG_HOME": home, "CPDG_ADMIN_KEY": ADMIN_KEY, "CPDG_REDIS_URL": redis.url}
-        file, began = (
-            write_skewed(Path(home, "events.csv"), events, nodes, every_node=size == WIDE),
-            time.perf_counter(),
-        )
-        cpdg(environment, "import", file, "--shift-to-now")
-        figures = {
-            "Import, µs an event": f"{(time.perf_counter() - began) / events * 1e6:.1f}",
-            "SQLite, bytes an event": f"{Path(home, 'cpdg.sqlite').stat().st_size / events:.0f}",
-            **trained(environment, events),
-        }
-        if size != WIDE:
-            seconds, _ = train(environment, f"newest_days={NEWEST_DAYS}")
-            figures[f"A retraining on the newest {NEWEST_DAYS} days, s"] = f"{seconds:.0f}"
+        figures = imported(home, environment, size) | trained(environment, events)
 
         pairs = [(str(user), str(item)) for user, item in zip(*skewed_pairs(200_000, nodes, seed=1), strict=True)]
         began = time.perf_counter()
@@ -79,7 +86,6 @@ def measure(size: tuple[int, int]) -> Figures:
                 "Redis, bytes a node": f"{redis.client.info('memory')['used_memory'] / held:,.0f}",
             }
             figures |= served(api, pairs, at_length=size == SMALL)
-    print(size, figures, flush=True)
     return figures
 
 

@@ -149,6 +149,7 @@ PARTS = {
     "decisions": decisions.rows,
     "commands": commands,
     "growth": lambda _: growth.rows(),
+    "retraining": lambda _: growth.retraining(),
     "catalogue": lambda _: catalogue.rows(),
     "parts": lambda _: parts.rows(),
 }
@@ -161,5 +162,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     for part in given.parts or PARTS:
         began, rows = time.perf_counter(), list(PARTS[part](given.data))
-        page = "scaling.md" if part in ("growth", "catalogue", "parts") else "performance.md"
+        page = "scaling.md" if part in ("growth", "retraining", "catalogue", "parts") else "performance.md"
         publish(page, part, rows, f"speed --data DATA {part}", time.perf_counter() - began, given.write)

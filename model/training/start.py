@@ -25,10 +25,11 @@ from model.state.view import View
 from model.times import EARLIEST
 from model.training.adoption import copy_part, copy_weights
 from model.training.log_profile import set_to_log
+from model.training.older import OlderEvents
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
-MOST_KNOWN = 200_000  # Only the most frequent nodes get EIE, so that a model does not grow with its graph.
+MOST_KNOWN = 100_000  # Only the most frequent nodes get EIE, so that a model does not grow with its graph.
 DESTINATION_SAMPLE = 10_000  # Keys are hashes, so the lowest are a random sample.
 
 
@@ -60,7 +61,7 @@ def _blank(
 ) -> Predictor:
     """A model of these events, with random weights."""
     description = first_description(config, clock, FeatureEncoder.fit(events), kinds, contents, blocks)
-    nodes, counts = np.unique(events.ends, return_counts=True)
+    nodes, counts = np.unique(events[len(OlderEvents.of(events, config)) :].ends, return_counts=True)
     vectors = min(config.network.vectors, int((counts >= VECTOR_AFTER).sum()))
     nodes = nodes[np.argsort(-counts, kind="stable")[: max(MOST_KNOWN, vectors)]]
     destinations = distinct(events.dst)[:DESTINATION_SAMPLE].copy()
