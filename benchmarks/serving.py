@@ -43,8 +43,8 @@ def _call(connection: http.client.HTTPConnection, path: str, body: bytes | None 
 
 
 @contextlib.contextmanager
-def arriving(api: Api, pairs: Pairs, rate: int) -> Iterator[None]:
-    """Events in batches of 100, from as many senders as it takes to keep the rate."""
+def arriving(api: Api, pairs: Pairs, rate: int) -> Iterator[Callable[[], float]]:
+    """Events in batches of 100, at up to this rate. It yields a function that gives the rate reached."""
     stop, bodies, sent = threading.Event(), [json.dumps(batch).encode() for batch in batches(pairs, 100)], [0]
     began, senders = time.perf_counter(), 4
 
@@ -57,12 +57,10 @@ def arriving(api: Api, pairs: Pairs, rate: int) -> Iterator[None]:
     threads = [threading.Thread(target=send, args=(turn,)) for turn in range(senders)]
     for thread in threads:
         thread.start()
-    yield
+    yield lambda: sum(sent) / (time.perf_counter() - began)
     stop.set()
-    reached = sum(sent) / (time.perf_counter() - began)
     for thread in threads:
         thread.join()
-    assert reached > 0.95 * rate, f"only {reached:.0f} events a second were taken"
 
 
 def until_visible(api: Api, pairs: Pairs) -> float:
@@ -137,8 +135,9 @@ def measure(api: Api, pairs: Pairs, empty: dict[int, Load], *, with_trainer: boo
     rows["POST /events, single, 64 clients"] = f"{single:,.0f}/s ({single / empty[64].rate:.0%})"
     rows["An event posted, then visible"] = f"{until_visible(api, pairs):.1f} ms"
     rows |= through_the_client(api, pairs)
-    with arriving(api, pairs, 5000):
-        rows["p99 of GET /score at 5,000 events a second"] = f"{load(url, scores(asked), 1).p99:.1f} ms"
+    with arriving(api, pairs, 5000) as reached:
+        p99 = load(url, scores(asked), 1).p99
+        rows["p99 of GET /score while events arrive"] = f"{p99:.1f} ms at {round(reached(), -2):,.0f}/s"
     if with_trainer:
         job = api.client.post("/admin/retrain", json={"set": {"pretrain_epochs": 1000}}).json()["id"]
         until(lambda: api.job(job)["losses"])
