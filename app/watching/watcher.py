@@ -23,9 +23,8 @@ from app.watching.settling import Settler
 from model.events import Array
 from model.inference import Cases, event_cases
 
-EVERY_EVENT_UP_TO = (
-    10_000  # in a period. Of the next ones, each is scored with this many over its number as its chance.
-)
+# A period's first events are all scored. A later one's chance is this many over its number.
+EVERY_EVENT_UP_TO = 10_000
 NODES_A_PERIOD, NODES_AT_ONCE = 2000, 250
 MOST_UNSAVED = 200_000
 
@@ -73,10 +72,15 @@ class Watcher:
                 period = self._period(build, task.name, int(events.time[timely[its_own[0]]]))
                 offered[period] = len(its_own)
                 chances[its_own] = EVERY_EVENT_UP_TO / (self._offered.get(period, 0) + 1 + np.arange(len(its_own)))
-            is_drawn = self.random.random(len(timely)) < chances
-            positions, weights = timely[is_drawn], 1 / chances[is_drawn].clip(max=1)
+            sample = self._systematic_sample(chances := chances.clip(max=1))
+            positions, weights = timely[sample], 1 / chances[sample]
             drawn[task.name] = Drawn(event_cases(task, events, positions), entries.offsets[positions], weights, offered)
         return drawn
+
+    def _systematic_sample(self, chances: Array) -> Array:
+        """The positions drawn. Each has its chance, but weighted totals vary far less than with independent draws."""
+        drawn_so_far = np.floor(np.cumsum(chances) + self.random.random())
+        return np.flatnonzero(np.diff(drawn_so_far, prepend=0))
 
     def note_events(self, build: Build, drawn: Mapping[str, Drawn], probabilities: Mapping[str, Array]) -> None:
         for task, (cases, offsets, weights, offered) in drawn.items():
