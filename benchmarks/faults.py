@@ -26,7 +26,9 @@ import httpx2
 import psutil
 from sqlalchemy import select
 
-from app.sql.head import change_head
+from app.memory.builds import BuildName
+from app.sql import trimming
+from app.sql.head import change_head, read_head
 from app.sql.tables import events
 from benchmarks import servers
 from benchmarks.pages import publish
@@ -39,19 +41,23 @@ LEASE_SECONDS = 2
 SHAPES = {
     "embedded": "SQLite, one API",
     "redis": "SQLite, Redis, two APIs",
+    "trimmed": "The same, trimming the log every few seconds",
     "production": "PostgreSQL, Redis, two APIs",
     "cluster": "PostgreSQL, Redis Cluster, two APIs",
     "proxied": "PgBouncer, a restricted Redis user, S3, two APIs",
 }
+KEPT_SECONDS = 12 * 3600  # by the trimmed shape, whose events come a minute apart
 RECOVERY_SECONDS = 30
+SWITCH_SECONDS = 1  # for every replica to open a new build
 S3_OUTAGE_SECONDS = 60
 
 
 class Traffic:
     """Writers that send each batch again until it is acknowledged, and a reader."""
 
-    def __init__(self, apis: list[Api]) -> None:
-        self.urls, self.acknowledged, self.statuses = [api.url for api in apis], set(), Counter()
+    def __init__(self, apis: list[Api], seconds_apart: int) -> None:
+        self.urls, self.seconds_apart, self.statuses = [api.url for api in apis], seconds_apart, Counter()
+        self.acknowledged: dict[str, float] = {}  # each event's time, by its id
         self.numbers, self.stopping = itertools.count(), threading.Event()
 
     def _call(self, client: httpx2.Client, method: str, path: str, **options: object) -> bool:
@@ -66,10 +72,11 @@ class Traffic:
     def _write(self, client: httpx2.Client) -> None:
         numbers = [next(self.numbers) for _ in range(random.choice([1, 7, 20]))]
         batch = [
-            {"id": f"e{n}", "src": f"u{n * 7 % 70}", "dst": f"i{n * n % 35}", "time": END + n // 3} for n in numbers
+            {"id": f"e{n}", "src": f"u{n * 7 % 70}", "dst": f"i{n * n % 35}", "time": END + n // 3 * self.seconds_apart}
+            for n in numbers
         ]
         until(lambda: self._call(client, "POST", "/events", json=batch), 120)
-        self.acknowledged.update(event["id"] for event in batch)
+        self.acknowledged.update({event["id"]: event["time"] for event in batch})
 
     def _read(self, client: httpx2.Client) -> None:
         self._call(client, "GET", f"/score?src=u{random.randrange(70)}&dst=i{random.randrange(35)}")
@@ -120,7 +127,9 @@ class Harness:
             "pause the trainer": self.pause_trainer,
         }
         self.shown: dict[str, str] = {}  # what `problem` said of each fault
-        if shape in ("embedded", "redis"):
+        if shape == "trimmed":
+            settings["keep_events_for"] = f"{KEPT_SECONDS}s"
+        if shape in ("embedded", "redis", "trimmed"):
             self.faults["fill the disk"] = self.fill_disk
             self.faults["damage the snapshot"] = self.damage_snapshot
             self.faults["damage the model"] = self.damage_model
@@ -141,7 +150,7 @@ class Harness:
             self.faults["move a slot"] = lambda: cluster.move_slot(
                 *sorted(cluster.primaries(), key=lambda node: -node.client.dbsize())[::2]
             )
-        elif shape in ("redis", "production"):
+        elif shape in ("redis", "trimmed", "production"):
             redis = stack.enter_context(servers.redis_server())
             settings["redis_url"] = redis.url
             self.faults["kill Redis"], self.faults["empty Redis"] = lambda: restart(redis), redis.client.flushall
@@ -157,7 +166,7 @@ class Harness:
             for _ in range(1 if shape == "embedded" else 2)
         ]
         self.trainer = stack.enter_context(Command(environment, "worker", log=log))
-        self.traffic = Traffic(self.apis)
+        self.traffic = Traffic(self.apis, 60 if shape == "trimmed" else 1)
         self.recover()
 
     def start_proxied(self, stack: contextlib.ExitStack) -> dict[str, str]:
@@ -266,6 +275,26 @@ class Harness:
 
         until(lambda: all(map(caught_up, self.apis)), 90, Exception)
 
+    def await_trim(self) -> None:
+        """Until no trim is due or under way, and memory has been made again from what is kept."""
+
+        def is_over() -> bool:
+            with self.deployment.database.frozen() as connection:
+                head, due = read_head(connection), trimming.due_before(connection, self.deployment.settings.keep_events)
+            return due is None and not head.trimming and BuildName.of(head.build).erasures == head.erasures
+
+        until(is_over, 90)
+        time.sleep(SWITCH_SECONDS)
+        self.recover()
+
+    def log_is_what_was_acknowledged(self) -> bool:
+        """Each event is there once, unless it is old enough to have been trimmed."""
+        with self.deployment.database.read() as connection:
+            stored = Counter(connection.scalars(select(events.c.id).where(events.c.id.is_not(None))))
+        times = self.traffic.acknowledged
+        since = max(times.values(), default=0) - KEPT_SECONDS if self.deployment.settings.keep_events else 0
+        return Counter(name for name, time in times.items() if time >= since) <= stored <= Counter(times.keys())
+
     def suffer(self, name: str) -> float:
         """Returns the seconds from the fault's end to full service."""
         with self.traffic.flowing():
@@ -276,11 +305,9 @@ class Harness:
             time.sleep(0.3)
         self.recover()
         seconds = time.monotonic() - ended
-        with self.deployment.database.read() as connection:
-            stored = connection.scalars(select(events.c.id).where(events.c.id.is_not(None))).all()
-        assert sorted(stored) == sorted(self.traffic.acknowledged), (
-            f"after '{name}' the log is not what was acknowledged"
-        )
+        if self.deployment.settings.keep_events:
+            self.await_trim()
+        assert self.log_is_what_was_acknowledged(), f"after '{name}' the log is not what was acknowledged"
         for api in self.apis:
             until(lambda: assert_parity(api.client, deployment=self.deployment), 10, httpx2.HTTPStatusError)  # noqa: B023
         assert set(self.traffic.statuses) <= {200, 503, "no answer"}, self.traffic.statuses
@@ -309,11 +336,10 @@ def run(shape: str, faults: int | list[str], seed: int, log: Path | None = None)
 def rows(shapes: list[str], faults: int, seed: int, log: Path | None) -> Iterator[list[object]]:
     yield ["Shape", "Faults survived", "Events acknowledged", "Requests: 200, 503, no answer", "Slowest recovery"]
     # The proxied shape takes a fifth as many, since its faults last up to a minute.
+    turns = itertools.cycle(shape for shape in shapes for _ in range(1 if shape == "proxied" else 5))
+    counts = Counter(itertools.islice(turns, faults))
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:  # most of the time goes in waiting
-        runs = {
-            shape: pool.submit(run, shape, faults // len(shapes) // (5 if shape == "proxied" else 1), seed, log)
-            for shape in shapes
-        }
+        runs = {shape: pool.submit(run, shape, count, seed, log) for shape, count in counts.items()}
     for shape, result in ((shape, each.result()) for shape, each in runs.items()):
         print(shape, result, file=sys.stderr, flush=True)
         seconds, name = max((max(each), name) for name, each in result["recoveries"].items())
@@ -331,4 +357,6 @@ if __name__ == "__main__":
     parser.add_argument("--write", action="store_true", help="put the table in the docs")
     given = parser.parse_args()
     began, table = time.perf_counter(), list(rows(given.shape or list(SHAPES), given.faults, given.seed, given.log))
-    publish("operations.md", "faults", table, "faults", time.perf_counter() - began, given.write)
+    publish(
+        "operations.md", "faults", table, f"faults --faults {given.faults}", time.perf_counter() - began, given.write
+    )
