@@ -100,7 +100,7 @@ class GraphState(NodeMemory):
         """The probability that each source meets each of its candidates within so many seconds."""
         read = partial(self._predictor.meeting_probability, window=self.description.window(seconds))
         keys = self._keys(nodes, pairs=True)
-        return self._answer(read, keys, self._times(time, len(keys)), kind)
+        return self._answer(read, keys, self._times(time, len(keys)), kind, may_record=False)
 
     def classify(
         self, nodes: Sequence[str] | Array, task: str | None = None, time: Time = None, waiting: Waiting | None = None
@@ -293,20 +293,26 @@ class GraphState(NodeMemory):
     def _embeddings(self, view: View) -> Tensor:
         return torch.cat(self._predictor.links.enhanced(view), dim=1)
 
-    def _answer(self, read: Callable[[View], Tensor], keys: Array, times: Array, kind: str | None) -> Array:
-        """Answer in pieces, so that memory stays bounded however many rows there are."""
+    def _answer(
+        self, read: Callable[[View], Tensor], keys: Array, times: Array, kind: str | None, *, may_record: bool = True
+    ) -> Array:
+        """Answer in pieces, so that memory stays bounded however many rows there are.
+
+        A lone query replays a recording of `read`, so one that differs from call to call may not be recorded.
+        """
         if keys.size <= NODES_AT_ONCE:
             kinds = NOTHING if kind is None else np.full(len(keys), self.description.kinds.mask(kind))
             rows, recordings = self._table.index.find(keys), self._predictor.recordings
-            if recordings and len(keys) == 1 and keys.size <= 2 and not isinstance(read, partial):
+            if recordings and may_record and len(keys) == 1 and keys.size <= 2:
                 return answer_one(self._table, Queries(rows, times, NOTHING, kinds, keys), read, recordings)
             with torch.inference_mode():
                 return read(look(self._table, rows, times, kinds, keys)).cpu().numpy()
+        in_part = partial(self._answer, read, kind=kind, may_record=may_record)
         if len(keys) > 1:
             pieces = zip(np.array_split(keys, 2), np.array_split(times, 2), strict=True)
-            return np.concatenate([self._answer(read, *piece, kind) for piece in pieces])
+            return np.concatenate([in_part(*piece) for piece in pieces])
         halves = np.array_split(keys[:, 1:], 2, axis=1)  # one source with very many candidates
-        return np.hstack([self._answer(read, np.hstack([keys[:, :1], half]), times, kind) for half in halves])
+        return np.hstack([in_part(np.hstack([keys[:, :1], half]), times) for half in halves])
 
 
 class CachedGraphState(GraphState):

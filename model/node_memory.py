@@ -68,7 +68,8 @@ class NodeMemory:
         data = events if isinstance(events, Dataset) else read_events(events, self.description).in_time_order()
         newest = int(data.events.time.max(initial=self.newest))
         apply_events(self._table, data.events)
-        apply(self._table, EMPTY_STREAM._replace(label_changes=self._label_changes(data.labels, newest, waiting)))
+        if len(changes := self._label_changes(data.labels, newest, waiting)):
+            apply(self._table, EMPTY_STREAM._replace(label_changes=changes))
         self.newest = newest
 
     def describe(self, attributes: Mapping[str, Attributes]) -> None:

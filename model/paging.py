@@ -30,10 +30,9 @@ def use_small_pages() -> None:
     _in_huge_pages = False
 
 
-def paged_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+def mapped_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
     """The file has no name, so its space and its contents go with the array, however the process ends."""
-    size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
-    if size < FEWEST_PAGED_BYTES:
+    if not (size := _bytes_of(shape, dtype)):
         return np.zeros(shape, dtype)
     with TemporaryFile(dir=_folder) as file:
         file.truncate(size)
@@ -44,6 +43,15 @@ def paged_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         with contextlib.suppress(OSError):  # Some kernels have none.
             mapped.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(mapped, dtype).reshape(shape)
+
+
+def paged_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Only a large array is mapped, as plain memory is faster to write."""
+    return (mapped_zeros if _bytes_of(shape, dtype) >= FEWEST_PAGED_BYTES else np.zeros)(shape, dtype)
+
+
+def _bytes_of(shape: int | tuple[int, ...], dtype: DTypeLike) -> int:
+    return int(math.prod(np.atleast_1d(shape).tolist())) * np.dtype(dtype).itemsize
 
 
 def paged_copy(array: Array) -> Array:

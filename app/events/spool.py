@@ -3,7 +3,7 @@
 import numpy as np
 
 from model.events import Events
-from model.paging import paged_zeros
+from model.paging import mapped_zeros
 
 
 class Spool:
@@ -11,14 +11,14 @@ class Spool:
 
     def __init__(self, most: int) -> None:
         self.most, self.count = most, 0
-        self.whole = Events(paged_zeros(most, np.int64), paged_zeros(most, np.int64), paged_zeros(most, np.int64))
+        self.whole = Events(mapped_zeros(most, np.int64), mapped_zeros(most, np.int64), mapped_zeros(most, np.int64))
 
     def add(self, events: Events) -> None:
         whole, at = self.whole, slice(self.count, self.count + len(events))
         whole.src[at], whole.dst[at], whole.time[at] = events.src, events.dst, events.time
         for name, column in events.numbers.items():
             if name not in whole.numbers:
-                whole.numbers[name] = paged_zeros(self.most, np.float64)
+                whole.numbers[name] = mapped_zeros(self.most, np.float64)
                 whole.numbers[name].fill(np.nan)
             whole.numbers[name][at] = column
         # Text columns hold references to shared strings, which cannot be mapped.

@@ -8,7 +8,7 @@ QUIET_SECONDS = 1.0  # A backfill is taken to be over after this long with no mo
 LONGEST_BACKFILL_SECONDS = 60.0  # but one that goes on is not waited for beyond this.
 # A rebuild replays about 100,000 events a second. A pause of one second for this many events in the log keeps rebuilds
 # to a fifth of the time while backfills keep coming, and to a hundredth for events that are only minutes late.
-EVENTS_A_SECOND_AFTER_BACKFILL, EVENTS_A_SECOND_OTHERWISE = 25_000, 1000
+EVENTS_A_SECOND_AFTER_BACKFILL, EVENTS_A_SECOND_OF_REST = 25_000, 1000
 
 
 class ReorderTimer:
@@ -25,7 +25,7 @@ class ReorderTimer:
             return False
         self._noticed = self._noticed or now
         if head.backfilled <= ordered:
-            return now > self._noticed + max(QUIET_SECONDS, head.events / EVENTS_A_SECOND_OTHERWISE)
+            return now > self._noticed + max(QUIET_SECONDS, head.events / EVENTS_A_SECOND_OF_REST)
         if head.backfilled != self._backfilled:
             self._backfilled, self._grew = head.backfilled, now
         settled = now > min(self._grew + QUIET_SECONDS, self._noticed + LONGEST_BACKFILL_SECONDS)

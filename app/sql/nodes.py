@@ -91,6 +91,11 @@ def recount_nodes(connection: Connection, keys: Collection[int]) -> None:
         received = select(events.c.dst)
     else:
         among, received = nodes.c.key.in_(listed), select(events.c.dst).where(events.c.dst.in_(listed))
+    recount_among(connection, among, received)
+
+
+def recount_among(connection: Connection, among: ColumnElement[bool], received: Select[Any]) -> None:
+    """Of the nodes that meet this condition, only those that `received` selects are still destinations."""
     gone = select(nodes.c.key).where(among, nodes.c.destination).except_(received)
     connection.execute(update(nodes).where(nodes.c.key.in_(gone)).values(destination=False))
     connection.execute(delete(nodes).where(among, IS_UNUSED))

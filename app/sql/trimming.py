@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import Column, Connection, delete, func, select, update
+from sqlalchemy import Column, Connection, delete, func, select
 
 from app.events.schema import TEXT_KEYS
 from app.events.times import now
@@ -19,7 +19,7 @@ from app.sql.database import BULK, LONG, Database
 from app.sql.erasure import forget_watched
 from app.sql.head import change_head, lock_head, outdate_memory, read_head
 from app.sql.inserting import insert_rows
-from app.sql.nodes import IS_UNUSED
+from app.sql.nodes import IS_UNUSED, recount_among
 from app.sql.standing import ON_THE_EVENT
 from app.sql.tables import attribute_changes, events, labels, nodes
 from model.events import DAY
@@ -41,11 +41,15 @@ def horizon(connection: Connection, keep: int) -> int:
     return int(min([now(), *times[:1], *before_leaps])) - keep
 
 
-def is_due(connection: Connection, keep: int) -> bool:
+def due_before(connection: Connection, keep: int) -> int | None:
+    """The horizon, if enough lies before it to be worth a trim."""
     if (oldest := connection.scalar(select(func.min(events.c.time)))) is None:
-        return False
+        return None
     limit = oldest + min(SLACK_SHARE * keep, DAY)
-    return bool(limit < (read_head(connection).newest or 0) - keep and limit < horizon(connection, keep))
+    if limit >= (read_head(connection).newest or 0) - keep:  # This spares most calls the search for strays.
+        return None
+    before = horizon(connection, keep)
+    return before if limit < before else None
 
 
 def trim(database: Database, before: int) -> int:
@@ -137,6 +141,4 @@ def _forget_nodes(database: Database) -> None:
     for keys in itertools.batched(sorted(former | unused), ROWS_A_TRANSACTION, strict=False):
         with database.write(BULK) as connection:
             lock_head(connection)
-            gone = nodes.c.key.in_([key for key in keys if key in former]) & nodes.c.key.not_in(received_since)
-            connection.execute(update(nodes).where(gone).values(destination=False))
-            connection.execute(delete(nodes).where(nodes.c.key.in_(keys), IS_UNUSED))
+            recount_among(connection, nodes.c.key.in_(keys), received_since)

@@ -22,6 +22,7 @@ from model.kinds import target_events
 from model.lookup import distinct
 from model.predictor import Predictor
 from model.state.view import View
+from model.weighted import is_among
 
 MOST_RANKED_PAIRS = 6_000_000
 
@@ -102,7 +103,7 @@ class LinkEvaluator:
 
     def _false_links(self, trained_on: Events) -> dict[str, FalseLinks]:
         every = np.arange(len(self.targets))
-        is_known = KeyIndex(distinct_nodes(trained_on)).find(self.keys[self.true]) > 0
+        is_known = is_among(self.keys, distinct_nodes(trained_on))[self.true]
         with_new_node = np.flatnonzero(~is_known.all(axis=1))
         new_pool = distinct(self.true[with_new_node, 1]) if self.dyglib else self.pool
         tests = {

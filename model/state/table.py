@@ -190,12 +190,16 @@ class Table:
 
     def copy(self) -> "Table":
         twin = copy.copy(self)
-        twin.copy_from(self)
-        twin._set_states(self.states[: len(twin.states)])
+        twin._copy_records(self)
+        twin._set_states(self.states[: self.scratch + len(twin.host)])
         return twin
 
     def copy_from(self, other: "Table", rows: Array | None = None) -> None:
         """Hold another table's records, or those in some of its rows from row 0 on, with blank memory."""
+        self._copy_records(other, rows)
+        self._set_states(self.states[:0])
+
+    def _copy_records(self, other: "Table", rows: Array | None = None) -> None:
         if rows is None:
             self.index, host = copy.deepcopy(other.index), paged_copy(other.host_bytes[: other.index.size + 1])
         else:
@@ -203,7 +207,6 @@ class Table:
             host = paged_zeros((len(rows) + 1, other.host.itemsize), np.uint8)
             np.take(other.host_bytes, rows, axis=0, out=host[: len(rows)], mode="clip")
         self._set_host(host.reshape(-1).view(other.host.dtype))
-        self._set_states(self.states[:0])
 
 
 def as_bytes(records: Array) -> Array:

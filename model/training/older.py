@@ -42,11 +42,6 @@ class OlderEvents:
     def __len__(self) -> int:
         return len(self.events)
 
-    def begin(self, predictor: Predictor) -> Predictor:
-        """Make a new model's memory begin after these events."""
-        predictor.describe(memory_since=self.memory_since)
-        return predictor
-
     def table(self, predictor: Predictor, window: int = MAX_WINDOW, *, of_everyone: bool = False) -> Table:
         """A new table after these events. By default it has only the nodes of later events, and their neighbours."""
         table = predictor.table(window)

@@ -14,6 +14,7 @@ from model.evaluation.splits import MIN_EVENTS, Shares, Split, in_field, serving
 from model.events import DEFAULT_TASK, Array, Dataset, Events
 from model.index import KeyIndex
 from model.inference import GraphState, Trending
+from model.lookup import distinct
 from model.pace import without_strays
 from model.predictor import Predictor
 from model.tasks.classes.examples import NothingToLearnError, SplitTimes, duration
@@ -36,6 +37,7 @@ from model.training.trained import Tested, TrainedModel
 from model.training.trainer import Trainer
 from model.training.transfer import FinetuneSetup, set_up_finetuning
 from model.training.trust import choose_trust
+from model.weighted import is_among
 
 MIXED_SHARE = 0.002  # If fewer events than this come from a node that is also a destination, the log has two sides.
 
@@ -83,7 +85,7 @@ def train(
     contents = Contents.of_history(fit_encoder(data, split.visible_of(events), config), data.described)
     older = NO_OLDER if isinstance(source, Events) else OlderEvents.of(events, config)
     if no_links:
-        setup = FinetuneSetup(older.begin(first_predictor(config, split.visible_of(events), contents)), split.finetune)
+        setup = FinetuneSetup(first_predictor(config, split.visible_of(events), contents, older), split.finetune)
     else:
         setup = set_up_finetuning(events, split, config, source, contents, older, callback)
     predictor = setup.predictor
@@ -92,7 +94,7 @@ def train(
         bipartite=log.bipartite,
         trained_through=int(events.time[newest_targets[-1] if len(newest_targets) else 0]),
         sides=_sides(log),
-        two_sided=bool(np.mean(KeyIndex(events.dst).find(events.src) > 0) < MIXED_SHARE),
+        two_sided=bool(np.mean(is_among(events.src, distinct(events.dst))) < MIXED_SHARE),
         no_links=no_links,
     )
 

@@ -25,7 +25,7 @@ from model.state.view import View
 from model.times import EARLIEST
 from model.training.adoption import copy_part, copy_weights
 from model.training.log_profile import set_to_log
-from model.training.older import OlderEvents
+from model.training.older import NO_OLDER, OlderEvents
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
@@ -57,11 +57,18 @@ def first_description(
 
 
 def _blank(
-    config: Config, events: Events, clock: Clock, kinds: Kinds, contents: Contents, blocks: list[str]
+    config: Config,
+    events: Events,
+    clock: Clock,
+    kinds: Kinds,
+    contents: Contents,
+    blocks: list[str],
+    older: OlderEvents,
 ) -> Predictor:
-    """A model of these events, with random weights."""
+    """A model of these events, with random weights. Its memory begins after the `older` ones among them."""
     description = first_description(config, clock, FeatureEncoder.fit(events), kinds, contents, blocks)
-    nodes, counts = np.unique(events[len(OlderEvents.of(events, config)) :].ends, return_counts=True)
+    description = replace(description, memory_since=older.memory_since)
+    nodes, counts = np.unique(events[len(older) :].ends, return_counts=True)
     vectors = min(config.network.vectors, int((counts >= VECTOR_AFTER).sum()))
     nodes = nodes[np.argsort(-counts, kind="stable")[: max(MOST_KNOWN, vectors)]]
     destinations = distinct(events.dst)[:DESTINATION_SAMPLE].copy()
@@ -71,10 +78,12 @@ def _blank(
     return predictor
 
 
-def new_predictor(config: Config, events: Events, contents: Contents = NO_CONTENTS) -> Predictor:
+def new_predictor(
+    config: Config, events: Events, contents: Contents = NO_CONTENTS, older: OlderEvents = NO_OLDER
+) -> Predictor:
     kinds = Kinds.fit(events, config.data.target_kinds)
     blocks = shared_blocks(config, kinds, contents.encoder.attributes)
-    predictor = _blank(config, events, Clock.fit(events, config.network.interval), kinds, contents, blocks)
+    predictor = _blank(config, events, Clock.fit(events, config.network.interval), kinds, contents, blocks, older)
     if config.network.traces:
         _standardise_inputs(predictor, events)
     return predictor.eval().to(pick_device(config))
@@ -100,7 +109,9 @@ def shares_nodes(pretrained: Predictor, events: Events) -> bool:
     return bool(pretrained.known.find(events.ends).any())
 
 
-def adopt(pretrained: Predictor, config: Config, events: Events, contents: Contents) -> Predictor:
+def adopt(
+    pretrained: Predictor, config: Config, events: Events, contents: Contents, older: OlderEvents = NO_OLDER
+) -> Predictor:
     """A model of these events, with a pre-trained model's weights."""
     ours, theirs = config.network, pretrained.config.network
     if changed := ours.differences_from(theirs):
@@ -113,18 +124,20 @@ def adopt(pretrained: Predictor, config: Config, events: Events, contents: Conte
     kinds = replace(kinds, names=old.kinds.names) if has_same_kinds else kinds
     kept = [name for name in pretrained.layout.names_before_ranking() if name != "kinds" or has_same_kinds]
     blocks = list(dict.fromkeys([*kept, *shared_blocks(config, kinds, contents.encoder.attributes)]))
-    predictor = _blank(config, events, clock, kinds, contents, blocks)
+    predictor = _blank(config, events, clock, kinds, contents, blocks, older)
     if set(predictor.layout.names_before_ranking()) - set(kept) and ours.traces:
         _standardise_inputs(predictor, events)
     copy_weights(pretrained, predictor, forgotten=() if has_same_kinds else ("kinds", "kind_taste"))
     return predictor.eval().to(pick_device(config))
 
 
-def first_predictor(config: Config, events: Events, contents: Contents = NO_CONTENTS) -> Predictor:
+def first_predictor(
+    config: Config, events: Events, contents: Contents = NO_CONTENTS, older: OlderEvents = NO_OLDER
+) -> Predictor:
     """It has the base model's weights where the settings allow that, and otherwise random ones."""
     if config.pretrain.from_base and not config.network.differences_from((base := load_base()).config.network):
-        return adopt(set_to_log(base, events), config, events, contents)
-    return new_predictor(config, events, contents)
+        return adopt(set_to_log(base, events), config, events, contents, older)
+    return new_predictor(config, events, contents, older)
 
 
 def without_task(serving: Predictor, config: Config, name: str, contents: Contents) -> Predictor:

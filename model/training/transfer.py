@@ -44,7 +44,7 @@ def set_up_finetuning(
     if not len(split.finetune):
         raise TrainingError("no event is left for fine-tuning: give it a larger share of the split")
     if not config.pretrain.pretrain_epochs and not isinstance(source, Predictor):
-        return FinetuneSetup(older.begin(first_predictor(config, visible, contents)), split.finetune)
+        return FinetuneSetup(first_predictor(config, visible, contents, older), split.finetune)
 
     downstream = in_field(events, config.data.finetune_field)
     upstream = source if isinstance(source, Events) else _upstream(events, split, config, downstream)
@@ -61,13 +61,13 @@ def set_up_finetuning(
 
     log, by_epoch = TrainingLog(), None
     if isinstance(source, Predictor):
-        pretrained, predictor = source, older.begin(adopt(source, config, visible, contents))
+        pretrained, predictor = source, adopt(source, config, visible, contents, older)
     else:
         is_same_graph = source is None and not disjoint
         since = events.time[config.data.is_recent(events.time)][0] if source is None else None
         learned_from = _pretraining_targets(upstream[len(older) :], since)
         pretrained = (
-            older.begin(first_predictor(config, visible, contents))
+            first_predictor(config, visible, contents, older)
             if is_same_graph
             else first_predictor(_for_any_kind(config), upstream)
         )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from app.events.spool import Spool
 from benchmarks.streams import dataset, shop
 from model import paging
 from model.config import Config
@@ -82,6 +83,12 @@ def test_paged_tables_give_the_same_model_and_leave_no_file(monkeypatch, tmp_pat
     assert isinstance(paging.paged_zeros(3, np.int64).base.base.obj, mmap.mmap)
     np.testing.assert_allclose(train(LOG, config).state.score(pairs), in_memory, atol=1e-5)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_spool_maps_even_short_columns_as_a_log_may_have_hundreds():
+    (spool := Spool(len(LOG.events))).add(replace(LOG.events, numbers={"price": np.ones(len(LOG.events))}))
+    for column in (spool.whole.src, spool.whole.numbers["price"]):
+        assert isinstance(column.base.base.obj, mmap.mmap)
 
 
 def test_one_task_learns_only_from_where_the_versions_memory_begins(on_the_newest):

@@ -228,7 +228,7 @@ class History(RuleBasedStateMachine):
 @pytest.mark.parametrize("kind", [pytest.param("embedded", marks=pytest.mark.slow), "production"])
 def test_any_history_gives_the_answers_of_a_plain_replay(deploy, trained_backup, tmp_path, monkeypatch, kind):
     monkeypatch.setattr("app.memory.order.QUIET_SECONDS", 0.05)
-    monkeypatch.setattr("app.memory.order.EVENTS_A_SECOND_OTHERWISE", 10**6)
+    monkeypatch.setattr("app.memory.order.EVENTS_A_SECOND_OF_REST", 10**6)
     run_state_machine_as_test(
         lambda: History(deploy(kind, snapshot_after_events=5).restore(trained_backup), tmp_path),
         settings=settings(max_examples=5 if kind == "embedded" else 3, stateful_step_count=25),

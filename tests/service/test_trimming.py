@@ -113,7 +113,8 @@ def test_a_trim_that_was_cut_short_is_finished_even_without_the_setting(trained,
 def test_an_old_log_is_measured_from_its_own_end_and_a_little_excess_waits(trained):
     with trained.database.read() as connection:
         span = (END - START) * SECOND
-        assert [trimming.is_due(connection, int(share * span)) for share in (1.5, 0.99, 0.9)] == [False, False, True]
+        limits = [trimming.due_before(connection, int(share * span)) for share in (1.5, 0.99, 0.9)]
+        assert limits == [None, None, trimming.horizon(connection, int(0.9 * span))]
 
 
 @pytest.mark.parametrize("given", ["400", "6m", "0d", "-3d", "1y", "long"])
@@ -128,7 +129,7 @@ def test_one_event_with_a_mistyped_year_moves_no_limit(empty):
     assert empty.append([{"src": "u1", "dst": "i1", "time": END + 400 * 86400}]).accepted == 1
     with empty.database.read() as connection:
         assert trimming.horizon(connection, KEEP * SECOND) == (END - KEEP) * SECOND
-        assert not trimming.is_due(connection, 30 * 86400 * SECOND)
+        assert trimming.due_before(connection, 30 * 86400 * SECOND) is None
 
 
 def test_a_held_label_outlasts_a_trim(trained):
