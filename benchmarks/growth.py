@@ -1,5 +1,6 @@
 """Whether time and memory grow with the log and with the graph."""
 
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -86,6 +87,7 @@ def measure(size: tuple[int, int]) -> Figures:
                 "Redis, bytes a node": f"{redis.client.info('memory')['used_memory'] / held:,.0f}",
             }
             figures |= served(api, pairs, at_length=size == SMALL)
+    print(size, figures, file=sys.stderr, flush=True)  # The whole table takes an hour.
     return figures
 
 
