@@ -28,7 +28,6 @@ from app.serving.recommend import Recommender
 from app.serving.similar import SimilarLists
 from app.serving.trends import Trend
 from app.settings import Settings
-from model.paging import use_small_pages
 
 THREADS = 24
 FIRST_FIT_SECONDS = 120  # A machine's first start spends most of a minute compiling.
@@ -104,7 +103,6 @@ class Service:
 
 def _tune_process() -> None:
     torch.set_num_threads(1)  # A query is too small to share out.
-    use_small_pages()
     gc.collect()
     gc.freeze()  # Otherwise each full collection walks all that torch has imported, for a tenth of a second.
     collect_rarely()

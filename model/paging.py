@@ -1,6 +1,5 @@
 """Large arrays lie in mapped files, so the system can page them out and a graph need not fit in memory."""
 
-import contextlib
 import math
 import mmap
 import os
@@ -15,7 +14,6 @@ from model.events import Array
 FEWEST_PAGED_BYTES = 256 * 2**20
 
 _folder: Path | None = None
-_in_huge_pages = hasattr(mmap, "MADV_HUGEPAGE")
 
 
 def page_into(folder: Path) -> None:
@@ -24,13 +22,7 @@ def page_into(folder: Path) -> None:
     _folder = folder
 
 
-def use_small_pages() -> None:
-    """Huge pages are faster in bulk. But for a server, each event would have the system write megabytes to disk."""
-    global _in_huge_pages
-    _in_huge_pages = False
-
-
-def mapped_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+def mapped_zeros(shape: int | tuple[int, ...], dtype: DTypeLike, advice: int = mmap.MADV_NORMAL) -> Array:
     """The file has no name, so its space and its contents go with the array, however the process ends."""
     if not (size := _bytes_of(shape, dtype)):
         return np.zeros(shape, dtype)
@@ -39,15 +31,19 @@ def mapped_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         if hasattr(os, "posix_fallocate"):  # A full disk must be an error now, and not a bus error later.
             os.posix_fallocate(file.fileno(), 0, size)
         mapped = mmap.mmap(file.fileno(), size)
-    if _in_huge_pages:
-        with contextlib.suppress(OSError):  # Some kernels have none.
-            mapped.madvise(mmap.MADV_HUGEPAGE)
+    mapped.madvise(advice)
     return np.frombuffer(mapped, dtype).reshape(shape)
 
 
 def paged_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Only a large array is mapped, as plain memory is faster to write."""
-    return (mapped_zeros if _bytes_of(shape, dtype) >= FEWEST_PAGED_BYTES else np.zeros)(shape, dtype)
+    """A table whose rows are written in any order. Only a large one is mapped, as plain memory is faster.
+
+    The system writes a changed page back whole. Without the advice its pages span up to 2 MB, and each event would
+    send that much to the disk.
+    """
+    if _bytes_of(shape, dtype) < FEWEST_PAGED_BYTES:
+        return np.zeros(shape, dtype)
+    return mapped_zeros(shape, dtype, mmap.MADV_RANDOM)
 
 
 def _bytes_of(shape: int | tuple[int, ...], dtype: DTypeLike) -> int:

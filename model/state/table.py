@@ -112,9 +112,10 @@ class Table:
         if self.index.size > len(self.host):
             self.reserve(max(self.index.size, len(self.host) * 3 // 2))
         if self.index.size > before:
-            new = rows >= before
-            self.histories["key"][rows[new]] = keys[new]
-            self.histories["known"][rows[new]] = self.dynamics.known.find(keys[new])
+            is_new, added = rows >= before, np.empty(self.index.size - before, np.int64)
+            added[rows[is_new] - before] = keys[is_new]
+            histories = self.histories[before : self.index.size]
+            histories["key"], histories["known"] = added, self.dynamics.known.find(added)
         return rows
 
     def stream(self, events: Events) -> Stream:

@@ -1,7 +1,9 @@
 """What keeps memory and time from growing with a log must not change what a model answers."""
 
 import mmap
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +85,13 @@ def test_paged_tables_give_the_same_model_and_leave_no_file(monkeypatch, tmp_pat
     assert isinstance(paging.paged_zeros(3, np.int64).base.base.obj, mmap.mmap)
     np.testing.assert_allclose(train(LOG, config).state.score(pairs), in_memory, atol=1e-5)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_table_in_a_file_is_marked_for_random_access_so_that_its_pages_stay_small(monkeypatch):
+    monkeypatch.setattr(paging, "FEWEST_PAGED_BYTES", 1)
+    table = paging.paged_zeros((1000, 8), np.int64)
+    its_mapping = Path("/proc/self/smaps").read_text().partition(f"\n{table.ctypes.data:x}-")[2]
+    assert "rr" in re.search(r"VmFlags: (.*)", its_mapping)[1].split()
 
 
 def test_a_spool_maps_even_short_columns_as_a_log_may_have_hundreds():
