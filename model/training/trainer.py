@@ -119,6 +119,8 @@ class Trainer:
             done = (epoch + (seen + examples / 2) / objective.size) / self.epochs
             self.optimiser.param_groups[0]["lr"].fill_(self.rate * one_cycle(done))
             total.add_(take_step(batch), alpha=examples)
+            if epoch == self.first_epoch and not seen:  # Setting up would swamp the estimate of the time left.
+                self.began = reported = time.perf_counter()
             seen += examples
             if time.perf_counter() > reported + REPORT_EVERY:
                 self._report(epoch, seen / objective.size, total / seen)
