@@ -1,4 +1,6 @@
+import copy
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from model.errors import TrainingError
 from model.evaluation.splits import PAPER_SHARES, Shares
 from model.events import SECOND, Dataset, Events
 from model.files import dump_model, load_model
+from model.training import trainer
 from model.training.callbacks import TrainingCallback
 from model.training.pipeline import train
 from tests.deployments import QUICK
@@ -155,6 +158,28 @@ def test_one_destination_gives_a_churn_model_and_no_links():
     assert "link" not in report
     assert "same destination" in report["no_links"]
     assert report["classify"]["auc"] > 0.8
+
+
+def test_the_time_left_leaves_out_the_setting_up(monkeypatch):
+    clock, reports, predictor = SimpleNamespace(now=0), [], copy.deepcopy(baseline().predictor)
+    monkeypatch.setattr(trainer, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+
+    class OneSecondSteps(trainer.Objective):
+        stage, size = "pretrain", 100
+
+        def steps(self, random):
+            clock.now += 3600
+            for _ in range(self.size):
+                clock.now += 1
+                yield trainer.Step(None, 1)
+
+        def loss(self, batch):
+            return weight.square()
+
+    weight, callback = torch.nn.Parameter(torch.ones(())), TrainingCallback()
+    callback.on_progress = reports.append
+    trainer.Trainer(predictor, OneSecondSteps(), [weight], 1, 0.1, callback).fit()
+    assert next(each.seconds_left for each in reports if each.done == 0.5) == pytest.approx(50, abs=1)
 
 
 def test_a_loss_that_is_not_a_number_stops_training(monkeypatch):
