@@ -195,18 +195,22 @@ class Table:
         twin._set_states(self.states[: self.scratch + len(twin.host)])
         return twin
 
-    def copy_from(self, other: "Table", rows: Array | None = None) -> None:
-        """Hold another table's records, or those in some of its rows from row 0 on, with blank memory."""
-        self._copy_records(other, rows)
+    def copy_from(self, other: "Table", rows: Array | None = None, room: int = 0) -> None:
+        """Hold another table's records, or those in some of its rows from row 0 on, with blank memory.
+
+        There is `room` for so many more nodes, which spares a second copy when they come.
+        """
+        self._copy_records(other, rows, room)
         self._set_states(self.states[:0])
 
-    def _copy_records(self, other: "Table", rows: Array | None = None) -> None:
+    def _copy_records(self, other: "Table", rows: Array | None = None, room: int = 0) -> None:
+        size = other.index.size if rows is None else len(rows)
+        host = paged_zeros((size + room + 1, other.host.itemsize), np.uint8)
         if rows is None:
-            self.index, host = copy.deepcopy(other.index), paged_copy(other.host_bytes[: other.index.size + 1])
+            self.index, host[:size] = copy.deepcopy(other.index), other.host_bytes[:size]
         else:
             self.index = KeyIndex(other.histories["key"][rows[1:]])
-            host = paged_zeros((len(rows) + 1, other.host.itemsize), np.uint8)
-            np.take(other.host_bytes, rows, axis=0, out=host[: len(rows)], mode="clip")
+            np.take(other.host_bytes, rows, axis=0, out=host[:size], mode="clip")
         self._set_host(host.reshape(-1).view(other.host.dtype))
 
 

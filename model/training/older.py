@@ -47,7 +47,7 @@ class OlderEvents:
         table = predictor.table(window)
         if len(self):
             self._pass_once(predictor)
-            table.copy_from(self._everyone if of_everyone else self._active)
+            table.copy_from(self._everyone if of_everyone else self._active, room=self._newcomers)
         return table
 
     def state(self, predictor: Predictor, *, of_everyone: bool = False) -> GraphState:
@@ -61,6 +61,7 @@ class OlderEvents:
         self._blocks, self._everyone, self._active = predictor.description.blocks, predictor.table(), predictor.table()
         apply_events(self._everyone, self.events)
         active = self._everyone.index.find(distinct_nodes(self._later))
+        self._newcomers = int(np.count_nonzero(active == 0))
         self._active.copy_from(self._everyone, with_neighbours(self._everyone, active))
 
 

@@ -77,6 +77,14 @@ def test_its_test_figures_are_those_of_a_plain_replay(monkeypatch):
     assert trained.report["recommend"] == again["recommend"]
 
 
+@pytest.mark.parametrize("of_everyone", [False, True])
+def test_a_table_of_older_events_takes_later_nodes_without_being_copied(on_the_newest, of_everyone):
+    table = older.OlderEvents(LOG.events, 20).table(on_the_newest.predictor, of_everyone=of_everyone)
+    records, nodes = table.host, len(table)
+    table.stream(LOG.events[20:])
+    assert len(table) > nodes and table.host is records
+
+
 def test_paged_tables_give_the_same_model_and_leave_no_file(monkeypatch, tmp_path):
     config, pairs = Config.of(**QUICK, ranker=False, meeting_rates=False), LOG.events.ends[:200]
     in_memory = train(LOG, config).state.score(pairs)
