@@ -113,6 +113,7 @@ def test_from_an_empty_install_to_a_node_page_on_two_workers(deploy, page):
         expect(page.locator("#state")).to_have_text("serving v1")
 
 
+@pytest.mark.slow
 def test_keys_failures_restarts_and_what_must_stay_untouched(deploy, trained_backup, page):
     deployment, port = deploy(api_key="api-secret").restore(trained_backup), free_port()
     with contextlib.ExitStack() as server:

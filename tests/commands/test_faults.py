@@ -7,12 +7,9 @@ from benchmarks.faults import run
     ("shape", "faults"),
     [
         ("embedded", ["fill the disk", "kill the API"]),
-        pytest.param(
-            "production",
-            ["pause the API", "kill PostgreSQL", "pause Redis", "kill the trainer"],
-            marks=pytest.mark.slow,
-        ),
+        ("production", ["pause the API", "kill PostgreSQL", "pause Redis", "kill the trainer"]),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_lost_and_the_service_recovers(shape, faults):
     assert run(shape, faults, seed=1)["acknowledged"] > 100

@@ -60,6 +60,7 @@ def test_from_an_empty_service_to_answers_and_a_clean_stop(deploy):
     assert deployment.head().events == len(HISTORY) + 32
 
 
+@pytest.mark.slow
 def test_a_killed_worker_leaves_no_child_and_its_job_resumes(deploy):
     deployment = deploy(lease_seconds=2)
     deployment.append(HISTORY)
@@ -107,6 +108,7 @@ def test_two_ranks_match_one_and_only_one_publishes(deploy):
     assert scores[1] == pytest.approx(scores[0], abs=0.015)
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_foreground_training(deploy):
     deployment = deploy()
     deployment.append(HISTORY)

@@ -45,6 +45,7 @@ def taste_inputs(state, source, *candidates):
     return dict(zip(for_serving().predictor.layout.ranker_inputs, inputs.T, strict=True))
 
 
+@pytest.mark.slow
 def test_the_ranker_finds_new_items_that_the_link_head_and_trending_miss(monkeypatch):
     monkeypatch.setattr(lists, "FEWEST_SOURCES", 500)
     log = dataset(clubs(10_000, users=500, items=1000, groups=25))
@@ -109,6 +110,7 @@ def test_a_node_that_returns_after_an_erasure_has_none_of_its_old_taste():
     np.testing.assert_array_equal(list(returned.values()), list(stranger.values()))
 
 
+@pytest.mark.slow
 def test_a_pre_trained_model_with_no_ranker_gets_one_in_fine_tuning():
     assert run(source=run(ranker=False).pretrained).report["link"]["ranker_trust"] > 0
 

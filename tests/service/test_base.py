@@ -83,6 +83,7 @@ def test_a_stored_version_is_untouched_by_new_weights_in_the_package(deploy, mon
         assert torch.equal(deployment.predictor().links.head.mlp[0].weight, newer.links.head.mlp[0].weight)
 
 
+@pytest.mark.slow
 def test_a_trained_version_passes_the_gate_and_the_preset_neither_evicts_it_nor_carries_over(deploy):
     deployment = deploy(keep_versions=2)
     deployment.append(HISTORY)

@@ -134,6 +134,7 @@ def test_stored_events_are_watched_until_their_labels_mature(empty, fraud_backup
         until(lambda: watched(client, "fraud")["matured"] == left)
 
 
+@pytest.mark.slow
 def test_a_busy_log_is_sampled_and_drift_triggers_one_retraining(deploy, fraud_backup, monkeypatch):
     monkeypatch.setattr(watcher, "EVERY_EVENT_UP_TO", 30)
     deployment = deploy(retrain_on_drift=2).restore(fraud_backup)
@@ -169,6 +170,7 @@ def test_a_busy_log_is_sampled_and_drift_triggers_one_retraining(deploy, fraud_b
     assert new != old
 
 
+@pytest.mark.slow
 def test_a_backtest_writes_its_predictions_and_an_export_keeps_when_labels_became_known(deploy, tmp_path):
     settings = [part for name, value in (QUICK | TASKS["fraud"]).items() for part in ("--set", f"{name}={value}")]
     first, second, files = deploy(), deploy(), write_files(tmp_path, PAST)

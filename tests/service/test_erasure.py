@@ -108,6 +108,7 @@ def test_an_erasure_that_a_reader_holds_up_is_finished_afterwards(one_client, mo
     until(lambda: not holding(PERSON, deployment.settings.home))
 
 
+@pytest.mark.slow
 def test_what_killed_processes_leave_is_cleared_at_the_next_start(deploy, trained_backup, temporary, tmp_path, file):
     deployment = deploy().restore(trained_backup)
     (temporary / "cpdg-data").mkdir()  # It has a like name, but is the user's own.

@@ -83,6 +83,7 @@ def test_an_equal_version_is_activated_and_keeps_the_settings(deploy, trained_ba
     assert job.metrics["comparison"]["link"]["new"] == pytest.approx(job.metrics["comparison"]["link"]["serving"])
 
 
+@pytest.mark.slow
 def test_ten_retrains_leave_only_the_versions_kept(deploy, redis_server):
     deployment = deploy("production", keep_versions=3)
     deployment.append(HISTORY[:300])

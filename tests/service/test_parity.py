@@ -56,6 +56,7 @@ def test_a_live_score_is_the_evaluators_score(client):
     assert sent > 100
 
 
+@pytest.mark.slow
 def test_500_events_at_one_time_give_the_same_scores_however_they_are_sent(deploy, trained_backup):
     events, scores = [{**event, "time": END + 9} for event in awkward(500)], []
     for size in (1, 7, 500):

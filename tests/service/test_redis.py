@@ -152,6 +152,7 @@ def test_replicas_read_each_others_writes_switch_together_and_pass_on_the_lease(
             write_here_and_read_there(second, second, "c")
 
 
+@pytest.mark.slow
 def test_a_cluster_with_a_password_and_tls_survives_a_moved_slot_and_a_lost_primary(deploy, trained_backup):
     with (
         servers.redis_cluster() as cluster,

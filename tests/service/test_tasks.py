@@ -217,6 +217,7 @@ def test_labels_that_name_no_task_go_to_the_only_one_that_takes_labels(deploy):
         assert_parity(client)
 
 
+@pytest.mark.slow
 def test_a_named_task_beside_the_default_one_leaves_old_calls_as_they_were(deploy, trained_backup):
     deployment = deploy().restore(trained_backup)
     with deployment.serve() as client:
@@ -245,6 +246,7 @@ def test_a_config_file_says_the_same_as_set(deploy, file, tmp_path):
         command("train", "--config", config)
 
 
+@pytest.mark.slow
 def test_stray_labels_do_not_change_which_task_answers(deploy):
     deployment = deploy()
     deployment.append([{key: event[key] for key in ("src", "dst", "time")} for event in HISTORY])
@@ -255,6 +257,7 @@ def test_stray_labels_do_not_change_which_task_answers(deploy):
     assert "no longer by 'churn'" in deployment.train(task="default", activate="auto", class_epochs=1).note
 
 
+@pytest.mark.slow
 def test_a_job_does_not_undo_a_task_that_was_trained_meanwhile(deploy, trained_backup):
     deployment = deploy().restore(trained_backup)
     with deployment.database.write() as connection:

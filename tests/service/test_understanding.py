@@ -113,6 +113,7 @@ def test_signs_and_numbers_keep_classes_apart(names):
     assert len(set(map(loosely, names))) == len(names)
 
 
+@pytest.mark.slow
 def test_a_class_of_a_few_cases_blocks_no_later_version(deploy):
     deployment = deploy()
     deployment.append([e | {"id": at} | ({"label": "odd"} if at % 200 == 0 else {}) for at, e in enumerate(HISTORY)])

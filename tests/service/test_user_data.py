@@ -116,6 +116,7 @@ def test_newer_formats_are_refused(trained):
         Database.of(trained.settings)
 
 
+@pytest.mark.slow
 def test_models_can_live_in_s3(deploy, trained_backup, monkeypatch):
     with servers.s3_server() as environment:
         for name, value in environment.items():
