@@ -33,7 +33,7 @@ def costs(parts: dict[str, Sequence[servers.Process]], unit: str, rate: Callable
 def catching_up(environment: dict[str, str], api: Api) -> float:
     """Seconds an event that the updater takes over a backlog, with nothing else running."""
     file = write_skewed(Path(environment["CPDG_HOME"], "backlog.csv"), BACKLOG, NODES, skew=3.01)
-    number = cpdg(environment, "import", file, "--shift-to-now")["files"][0]["import"]
+    number = cpdg(environment, "import", file, "--shift-to-now", "--append")["files"][0]["import"]
     with api:
         lag, began = api.wait_for("ready").client.get("/status").json()["lag"], time.perf_counter()
         assert lag > BACKLOG / 2
