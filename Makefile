@@ -35,7 +35,8 @@ servers:
 test:
 	$(MAKE) --jobs 2 lint pytest WHICH='not slow'
 
-# It adds the how-to pages, the demo, API fuzzing, more faults, and the other pair of stores for each test of both.
+# It adds the how-to pages, the demo, API fuzzing, faults, the longest tests, and the other pair of stores for each test
+# of both.
 test-all:
 	$(MAKE) --jobs 2 lint pytest
 

@@ -242,6 +242,7 @@ def test_without_a_key_a_default_nginx_is_refused(deploy):
         assert "came through a proxy" in httpx2.get(f"{url}/status", trust_env=False).json()["detail"]
 
 
+@pytest.mark.slow
 def test_an_items_page_has_titles_and_similar_items(deploy, shop_backup, page):
     with deploy().restore(shop_backup).listen() as (port, client):
         until(lambda: client.get("/health/ready").is_success)

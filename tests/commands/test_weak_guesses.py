@@ -160,6 +160,7 @@ def test_a_workbook(read, tmp_path):
         read("no workbook", "orders.xlsx")
 
 
+@pytest.mark.slow
 def test_a_log_with_no_destination_gives_a_churn_model(empty, deploy, file, tmp_path):
     random, start, rows = np.random.default_rng(0), 1_700_000_000, []
     for customer in range(100):

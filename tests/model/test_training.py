@@ -128,6 +128,7 @@ def test_the_paper_preset_learns_both_tasks_from_memory_alone():
 
 
 @pytest.mark.parametrize("time", [0, 2027, SHOP.events.time[0] / SECOND - 4 * 365 * 86400, 1_760_000_000])
+@pytest.mark.slow
 def test_one_stray_time_does_not_change_the_model(time):
     settings = {"shares": None, "class_epochs": 1, "churn": True, "label_horizon": 3600, "newest_days": 0.7}
     clean = run(**settings)

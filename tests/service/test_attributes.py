@@ -219,6 +219,7 @@ ROWS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_catalogue_is_typed_by_column_and_survives_an_export(empty, deploy, file, tmp_path):
     first = empty.command("import", "--items", file(ROWS, CATALOGUE), "--text", "title", "--json")
     assert first["accepted"] == 2 and first["files"][0]["bipartite"]

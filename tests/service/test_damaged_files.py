@@ -58,6 +58,7 @@ def test_a_damaged_snapshot_is_made_again(deployment, damage):
     assert deployment.storage.read_checked(remade)
 
 
+@pytest.mark.slow
 def test_a_damaged_serving_model_is_named_and_a_retraining_mends_it(deployment):
     flip_a_bit(deployment.storage.model_file("v1"))
     with deployment.serve(wait=False) as client:

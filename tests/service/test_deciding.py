@@ -95,6 +95,7 @@ def watched(client, task):
     return client.get("/status").json()["watch"][task]
 
 
+@pytest.mark.slow
 def test_stored_events_are_watched_until_their_labels_mature(empty, fraud_backup):
     deployment, risks = empty.restore(fraud_backup), []
     with deployment.serve() as client:

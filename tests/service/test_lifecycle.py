@@ -75,6 +75,7 @@ def test_a_worse_version_is_kept_but_not_activated(deploy, trained_backup, setti
     assert deployment.command("rollback", "--json") == {"version": "v1"}
 
 
+@pytest.mark.slow
 def test_an_equal_version_is_activated_and_keeps_the_settings(deploy, trained_backup):
     with trusted_ranker():
         job = deploy().restore(trained_backup).train(activate="auto", pretrain_epochs=3, ranker=True)

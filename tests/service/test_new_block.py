@@ -15,6 +15,7 @@ from tests.model.graphs import dataset
 WITH_TOY = [*registry.BLOCKS, "tests.model.toy_block"]
 
 
+@pytest.mark.slow
 def test_a_toy_block_is_trained_saved_loaded_and_served(deploy, trained_backup, monkeypatch):
     deployment = deploy("production").restore(trained_backup)
     with deployment.serve() as client:

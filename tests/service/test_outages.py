@@ -47,6 +47,7 @@ def assert_heals(client):
     assert_parity(client)
 
 
+@pytest.mark.slow
 def test_a_full_redis_shows_on_every_replica_and_in_every_account(deploy, trained_backup):
     with servers.redis_server() as redis:
         deployment = deploy(redis_url=redis.url, max_stale_seconds=1.5, lease_seconds=2).restore(trained_backup)
@@ -147,6 +148,7 @@ def test_a_second_server_with_other_memory_is_refused(deploy, trained_backup, re
         assert client.post("/events", json=awkward(1)).json()["applied"]
 
 
+@pytest.mark.slow
 def test_behind_pgbouncer_and_as_a_restricted_redis_user(deploy, trained_backup, postgres_server):
     with servers.pgbouncer(postgres_server.new_database()) as url, servers.redis_server() as redis:
         redis.client.execute_command("ACL SETUSER app on >secret ~cpdg:* +@all -@dangerous")

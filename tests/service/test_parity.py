@@ -92,6 +92,7 @@ def test_500_events_at_one_time_give_the_same_scores_however_they_are_sent(deplo
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_variant_is_served_under_the_same_promise(empty, settings):
     history = [{**event, "field": ["even", "odd"][at % 2]} for at, event in enumerate(HISTORY)]
     empty.append(history[700:] + history[:700])

@@ -190,6 +190,7 @@ def test_settings_that_make_no_sense_are_refused(deploy, tasks_backup, body, mes
         request_training(connection, Retrain(**body))
 
 
+@pytest.mark.slow
 def test_a_task_is_lost_only_on_purpose(deploy, tasks_backup):
     deployment, rest = (
         deploy().restore(tasks_backup),
@@ -203,6 +204,7 @@ def test_a_task_is_lost_only_on_purpose(deploy, tasks_backup):
     assert list(deployment.predictor().description.tasks) == ["churn"]
 
 
+@pytest.mark.slow
 def test_labels_that_name_no_task_go_to_the_only_one_that_takes_labels(deploy):
     deployment = deploy()
     deployment.append(HISTORY)
@@ -230,6 +232,7 @@ def test_a_named_task_beside_the_default_one_leaves_old_calls_as_they_were(deplo
         assert "no classifier for 'spam'" in refusal(client.get("/classify?node=u1&task=spam"), 503)
 
 
+@pytest.mark.slow
 def test_a_config_file_says_the_same_as_set(deploy, file, tmp_path):
     toml = '\ufeffwidth = 8\npretrain_epochs = 0\n[tasks.size]\nlabel_delay = "10m"\n'
     toml += '[tasks.churn]\nchurn = true\nlabel_horizon = "1h"\n'

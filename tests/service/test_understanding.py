@@ -167,6 +167,7 @@ def test_labels_on_destinations_give_a_classifier_of_destinations(deploy, tmp_pa
     assert {line[0] for line in (tmp_path / "classes.csv").read_text().splitlines()[1:]} == {"i"}
 
 
+@pytest.mark.slow
 def test_an_unknown_id_gets_the_rate_of_newcomers(deploy):
     deployment = deploy()
     events = shop(3000)
