@@ -37,20 +37,21 @@ def _with_means(figures: dict[str, list[float]], formats: list[str]) -> Rows:
 
 def whole_logs(each_seed: Runs) -> Rows:
     figures = {}
-    for name, each in _results(each_seed, False, nothing={"from_base": False}, quick=PRESETS["quick"]).items():
+    results = _results(each_seed, False, nothing={"from_base": False}, default={}, quick=PRESETS["quick"])
+    for name, each in results.items():
         rules, base, nothing, quick = each["rules"], each["base"], each["nothing"], each["quick"]
         figures[name] = [
             *(rules[rule] for rule in RULES),
             max(rules.values()),
-            *(run["mrr"] for run in (base, quick, nothing)),
+            *(run["mrr"] for run in (base, quick, each["default"], nothing)),
             *(run[figure] / nothing[figure] for figure in ("mrr", "seconds") for run in (base, quick)),
         ]
     models, shares = (
-        ["Base", "`quick`", "From nothing"],
+        ["Base", "`quick`", "Default", "From nothing"],
         ["Base's MRR", "`quick`'s MRR", "Base's time", "`quick`'s time"],
     )
     yield ["", *RULES.values(), "Best rule", *models, *shares]
-    yield from _with_means(figures, [".3f"] * 7 + [".0%"] * 4)
+    yield from _with_means(figures, [".3f"] * 8 + [".0%"] * 4)
 
 
 def small_logs(each_seed: Runs) -> Rows:
