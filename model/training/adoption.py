@@ -13,11 +13,14 @@ SCALING = ("standardise.shift", "standardise.scale")
 
 
 @torch.no_grad()
-def copy_weights(pretrained: Predictor, predictor: Predictor, forgotten: Collection[str] = ()) -> None:
+def copy_weights(
+    pretrained: Predictor, predictor: Predictor, forgotten: Collection[str] = (), *, keeps_scaling: bool = True
+) -> None:
     """Copy memory, the link encoder and head, and any trained ranker.
 
     Feature columns and nodes that both know keep their weights. A new feature or input starts at zero weight, as do
-    those of the `forgotten` blocks.
+    those of the `forgotten` blocks. Unless it `keeps_scaling`, the inputs' scaling is not copied, and nor is the
+    ranker, which trains too briefly to adjust to another.
     """
     before, now = pretrained.layout, predictor.layout
 
@@ -31,7 +34,10 @@ def copy_weights(pretrained: Predictor, predictor: Predictor, forgotten: Collect
         """The scaling of some named inputs, and the weights of the layers whose last columns read them."""
         known = ["" if name.partition(".")[0] in forgotten else name for name in old_names]
         old, new = theirs.state_dict(), ours.state_dict()
-        moved = {name: _last_by_name(old[name], known, list(names), new[name]) for name in SCALING}
+        moved = {
+            name: _last_by_name(old[name], known, list(names), new[name]) if keeps_scaling else new[name]
+            for name in SCALING
+        }
         for layer in layers:
             moved[layer] = _last_by_name(old[layer].T, known, list(names), torch.zeros_like(new[layer].T)).T
         return moved
@@ -48,7 +54,7 @@ def copy_weights(pretrained: Predictor, predictor: Predictor, forgotten: Collect
         of_head = by_input(*heads, before.pair_inputs, now.pair_inputs, "mlp.0.weight")
     copy_part(*encoders, **of_encoder)
     copy_part(*heads, **of_head)
-    if pretrained.ranker and pretrained.ranker.trust and predictor.ranker:
+    if keeps_scaling and pretrained.ranker and pretrained.ranker.trust and predictor.ranker:
         rankers, names = (pretrained.ranker, predictor.ranker), (Ranker.input_names(before), Ranker.input_names(now))
         copy_part(*rankers, **by_input(*rankers, *names, "linear.weight", "mlp.0.weight"))
 

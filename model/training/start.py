@@ -29,6 +29,9 @@ from model.training.older import NO_OLDER, OlderEvents
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
+# From this size a log fits its own scaling of the inputs and its own ranker. The base model's cost up to 7% of NDCG on
+# the validation periods of large shops, and were ahead only on logs of a few thousand events.
+SELF_SUFFICIENT_EVENTS = 10_000
 MOST_KNOWN = 100_000  # Only the most frequent nodes get EIE, so that a model does not grow with its graph.
 DESTINATION_SAMPLE = 10_000  # Keys are hashes, so the lowest are a random sample.
 
@@ -110,9 +113,15 @@ def shares_nodes(pretrained: Predictor, events: Events) -> bool:
 
 
 def adopt(
-    pretrained: Predictor, config: Config, events: Events, contents: Contents, older: OlderEvents = NO_OLDER
+    pretrained: Predictor,
+    config: Config,
+    events: Events,
+    contents: Contents,
+    older: OlderEvents = NO_OLDER,
+    *,
+    rescales: bool = False,
 ) -> Predictor:
-    """A model of these events, with a pre-trained model's weights."""
+    """A model of these events, with a pre-trained model's weights. If it `rescales`, its inputs' scaling is its own."""
     ours, theirs = config.network, pretrained.config.network
     if changed := ours.differences_from(theirs):
         raise TrainingError(f"fine-tuning cannot change {', '.join(changed)} of a pre-trained model: train in full")
@@ -125,9 +134,10 @@ def adopt(
     kept = [name for name in pretrained.layout.names_before_ranking() if name != "kinds" or has_same_kinds]
     blocks = list(dict.fromkeys([*kept, *shared_blocks(config, kinds, contents.encoder.attributes)]))
     predictor = _blank(config, events, clock, kinds, contents, blocks, older)
-    if set(predictor.layout.names_before_ranking()) - set(kept) and ours.traces:
+    if ours.traces and (rescales or set(predictor.layout.names_before_ranking()) - set(kept)):
         _standardise_inputs(predictor, events)
-    copy_weights(pretrained, predictor, forgotten=() if has_same_kinds else ("kinds", "kind_taste"))
+    forgotten = () if has_same_kinds else ("kinds", "kind_taste")
+    copy_weights(pretrained, predictor, forgotten, keeps_scaling=not rescales)
     return predictor.eval().to(pick_device(config))
 
 
@@ -136,7 +146,8 @@ def first_predictor(
 ) -> Predictor:
     """It has the base model's weights where the settings allow that, and otherwise random ones."""
     if config.pretrain.from_base and not config.network.differences_from((base := load_base()).config.network):
-        return adopt(set_to_log(base, events), config, events, contents, older)
+        rescales = len(events) >= SELF_SUFFICIENT_EVENTS
+        return adopt(set_to_log(base, events), config, events, contents, older, rescales=rescales)
     return new_predictor(config, events, contents, older)
 
 

@@ -14,7 +14,7 @@ from model.index import KeyIndex
 from model.training.base import base_version, fit_base
 from model.training.callbacks import TrainingCallback
 from model.training.log_profile import PROFILE_SIZE, profile_of, set_to_log
-from model.training.start import first_predictor
+from model.training.start import SELF_SUFFICIENT_EVENTS, first_predictor
 
 UNSEEN_SEED = 123_456
 
@@ -68,3 +68,16 @@ def test_training_starts_from_it_unless_the_settings_rule_that_out():
         return torch.equal(ours, base)
 
     assert is_from_base() and not is_from_base(from_base=False) and not is_from_base(width=16)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_only_a_small_log_keeps_its_scaling_and_its_ranker(is_large):
+    events = generate("shop", 2 * SELF_SUFFICIENT_EVENTS, np.random.default_rng(0))
+    events = events[: SELF_SUFFICIENT_EVENTS if is_large else 2000]
+    ours, base = first_predictor(Config.of(), events), load_base()
+    scaled_like = first_predictor(Config.of(from_base=False), events) if is_large else base
+    for part in ("links.encoder.standardise", "links.head.standardise"):
+        torch.testing.assert_close(*(each.get_submodule(part).state_dict() for each in (ours, scaled_like)))
+    assert torch.equal(ours.links.head.mlp[0].weight, base.links.head.mlp[0].weight)
+    assert ours.ranker.trust == (0 if is_large else base.ranker.trust)
+    assert ours.ranker.linear.weight.any() != is_large
