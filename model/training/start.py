@@ -29,8 +29,8 @@ from model.training.older import NO_OLDER, OlderEvents
 
 SCALING_EVENTS = 200_000
 SCALING_QUERIES = 5000
-# From this size a log fits its own scaling of the inputs and its own ranker. The base model's cost up to 7% of NDCG on
-# the validation periods of large shops, and were ahead only on logs of a few thousand events.
+# From this size a log fits its own scaling of the inputs and its own ranker. On validation, keeping those of the base
+# model cost large shops up to 7% of NDCG, and helped only on logs of a few thousand events.
 SELF_SUFFICIENT_EVENTS = 10_000
 MOST_KNOWN = 100_000  # Only the most frequent nodes get EIE, so that a model does not grow with its graph.
 DESTINATION_SAMPLE = 10_000  # Keys are hashes, so the lowest are a random sample.
@@ -119,9 +119,9 @@ def adopt(
     contents: Contents,
     older: OlderEvents = NO_OLDER,
     *,
-    rescales: bool = False,
+    keeps_scaling: bool = True,
 ) -> Predictor:
-    """A model of these events, with a pre-trained model's weights. If it `rescales`, its inputs' scaling is its own."""
+    """A model of these events, with a pre-trained model's weights, as `copy_weights` carries them over."""
     ours, theirs = config.network, pretrained.config.network
     if changed := ours.differences_from(theirs):
         raise TrainingError(f"fine-tuning cannot change {', '.join(changed)} of a pre-trained model: train in full")
@@ -134,10 +134,10 @@ def adopt(
     kept = [name for name in pretrained.layout.names_before_ranking() if name != "kinds" or has_same_kinds]
     blocks = list(dict.fromkeys([*kept, *shared_blocks(config, kinds, contents.encoder.attributes)]))
     predictor = _blank(config, events, clock, kinds, contents, blocks, older)
-    if ours.traces and (rescales or set(predictor.layout.names_before_ranking()) - set(kept)):
+    if ours.traces and (not keeps_scaling or set(predictor.layout.names_before_ranking()) - set(kept)):
         _standardise_inputs(predictor, events)
     forgotten = () if has_same_kinds else ("kinds", "kind_taste")
-    copy_weights(pretrained, predictor, forgotten, keeps_scaling=not rescales)
+    copy_weights(pretrained, predictor, forgotten, keeps_scaling=keeps_scaling)
     return predictor.eval().to(pick_device(config))
 
 
@@ -146,8 +146,8 @@ def first_predictor(
 ) -> Predictor:
     """It has the base model's weights where the settings allow that, and otherwise random ones."""
     if config.pretrain.from_base and not config.network.differences_from((base := load_base()).config.network):
-        rescales = len(events) >= SELF_SUFFICIENT_EVENTS
-        return adopt(set_to_log(base, events), config, events, contents, older, rescales=rescales)
+        is_small = len(events) < SELF_SUFFICIENT_EVENTS
+        return adopt(set_to_log(base, events), config, events, contents, older, keeps_scaling=is_small)
     return new_predictor(config, events, contents, older)
 
 
