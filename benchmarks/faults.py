@@ -36,8 +36,10 @@ def run(shape: str, faults: int | list[str], seed: int, log: Path | None = None)
         if isinstance(faults, int):
             rounds = (harness.random.sample(list(harness.faults), len(harness.faults)) for _ in itertools.count())
             faults = list(itertools.islice(itertools.chain.from_iterable(rounds), faults))
-        for name in faults:
-            recoveries.setdefault(name, []).append(round(harness.suffer(name), 1))
+        for number, name in enumerate(faults, start=1):
+            seconds = round(harness.suffer(name), 1)
+            recoveries.setdefault(name, []).append(seconds)
+            print(f"{shape}, {number} of {len(faults)}: {name}, {seconds} s", file=sys.stderr, flush=True)
         acknowledged, statuses = len(harness.traffic.acknowledged), harness.traffic.statuses
     return {
         "faults": len(faults),
